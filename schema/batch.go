@@ -48,7 +48,7 @@ type Batch struct {
 	scalar      scalar.Scalar
 	unavailable []int
 	learnt      facts // what it shows, and the table has yet to commit
-	onlyBefore  bool  // its image before the change is being written, for which no table evolves
+	onlyBefore  bool  // its image before the change is being written
 	inTextKey   bool  // a key that StringConverter wrote is being read
 }
 
@@ -177,7 +177,8 @@ func (b *Batch) Holds(e *Event) bool {
 
 // AppendBefore adds the row as it was before an update or a delete, as an Upsert. It fails with [ErrNoBefore]
 // or a *[BadRecordError], and then leaves no trace. Call it once Append has taken the event, in any batch of
-// the same table: it never asks for a change, and leaves out members that the table has no column for.
+// the same table. It leaves out members that the table has no column for, unless the event has no key: then
+// the image is all that finds the row, whose own event may be yet to come, so it fails with [ErrEvolve].
 //
 // The image is as the source sent it. Unless that logs whole rows, all but the key may be filler.
 func (b *Batch) AppendBefore(e *Event) (*Row, error) {
@@ -188,7 +189,11 @@ func (b *Batch) AppendBefore(e *Event) (*Row, error) {
 	if err := b.enterEra(e); err != nil {
 		return b.end(err)
 	}
-	return b.end(b.appendRow(e, e.before, e.keyFor(&b.mapping, b.keyNames)))
+	err := b.appendRow(e, e.before, e.keyFor(&b.mapping, b.keyNames))
+	if errors.Is(err, errNoColumn) {
+		err = b.explain(err)
+	}
+	return b.end(err)
 }
 
 // BeforeLacksColumns reports whether an event's before image has fewer members than the table has columns of its

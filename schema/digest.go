@@ -11,10 +11,13 @@ import (
 
 // Digest returns a hash of what an event says of its source: which change it is, its key, and its row
 // before and after. It is the same when the connector sends the event again.
-func (e *Event) Digest() xxh3.Uint128 {
-	log := e.StablePosition().Log
+func (e *Event) Digest() xxh3.Uint128 { return e.DigestAt(e.StablePosition()) }
+
+// DigestAt is Digest for a caller that has its own way to say which change it is.
+func (e *Event) DigestAt(change Position) xxh3.Uint128 {
+	log := change.Log
 	data := append([]byte{e.Code, byte(e.Op)}, e.Source.FullName()...)
-	for _, number := range [...]uint64{log[0], log[1], log[2], uint64(e.Position.Micros)} {
+	for _, number := range [...]uint64{log[0], log[1], log[2], uint64(change.Micros)} {
 		data = binary.LittleEndian.AppendUint64(data, number)
 	}
 	for _, object := range [...]tape.Value{e.key.Value, e.before.Value, e.row.Value} {

@@ -52,6 +52,7 @@ type Event struct {
 	rowless      bool // the row has only what transforms added
 	blank        bool // the value has no bytes, and is not Kafka's null
 
+	gtid                string // MySQL's or MariaDB's
 	idType, captureType string // of MongoDB's _id, and of Spanner's change stream
 }
 

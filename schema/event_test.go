@@ -76,8 +76,11 @@ func TestTheImageBeforeIsARowToo(t *testing.T) {
 	_, err = befores.AppendBefore(e)
 	require.ErrorIs(t, err, schema.ErrNoBefore)
 
+	_, err = befores.AppendBefore(decode(t, schema.Options{}, `{"op":"u","before":{"a":1,"c":1},"after":{"a":2}}`))
+	require.ErrorIs(t, err, schema.ErrEvolve, "without a key, the row that it means may come with that column")
+
 	row, err := befores.AppendBefore(decode(t, schema.Options{},
-		`{"op":"u","before":{"a":1,"b":"__debezium_unavailable_value","gone":1},"after":{"a":2,"b":"y"}}`))
+		`{"op":"u","before":{"a":1,"b":"__debezium_unavailable_value","gone":null},"after":{"a":2,"b":"y"}}`))
 	require.NoError(t, err)
 	require.Equal(t, schema.Row{Op: schema.Upsert, Unavailable: []int{1}}, *row)
 	require.JSONEq(t, `{"a":1,"b":null}`, string(column.AppendJSON(nil, befores.Cut(), 0, tb.schema)))

@@ -201,6 +201,10 @@ func (g *growth) growRow(fields []iceberg.NestedField) ([]iceberg.NestedField, e
 	if !frozen && !e.rowless {
 		fields = g.growFields(fields, e.image(), columnPath{})
 	}
+	if !frozen && e.Code == 'u' && g.Mirrors(e) && e.before.Value.Kind() == tape.Object {
+		g.relax = false
+		fields = g.growFields(fields, e.before, columnPath{})
+	}
 	if !frozen && len(g.key) > 0 {
 		g.keyOnly, g.relax = true, false
 		fields = g.growFields(fields, e.keyFor(g.Mapping, g.key), columnPath{})

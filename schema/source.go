@@ -105,6 +105,8 @@ func (p *sourceReader) take(name string, v tape.Value) {
 		p.lsn = unsigned(v)
 	case "file":
 		p.file = v.Text()
+	case "gtid":
+		p.event.gtid = v.Text()
 	case "pos":
 		p.pos = unsigned(v)
 	case "row":
@@ -124,6 +126,20 @@ func (p *sourceReader) take(name string, v tape.Value) {
 	case "ord":
 		p.ord = unsigned(v)
 	}
+}
+
+// GTID returns the number of a streamed change's transaction among those of its MySQL or MariaDB server, or zero.
+// Unlike the position, it is the same on every replica.
+func (e *Event) GTID() uint64 {
+	var number string
+	switch {
+	case e.IsSnapshot():
+	case strings.Count(e.gtid, ":") == 1: // a tag would have a count of its own
+		_, number, _ = strings.Cut(e.gtid, ":")
+	case strings.HasPrefix(e.gtid, "0-"): // and so would another of MariaDB's domains
+		number = e.gtid[strings.LastIndexByte(e.gtid, '-'):]
+	}
+	return firstNumber(number)
 }
 
 func unsigned(v tape.Value) uint64 {

@@ -141,7 +141,8 @@ func (b *Batch) writeMembers(p *binding, object tape.Value, row int) error {
 		case m.ignored:
 			continue
 		case m.to == nil:
-			if !b.mapping.Frozen && !b.onlyBefore && b.mapping.needsColumn(p.at, v, b.event) {
+			grows := !b.mapping.Frozen && (!b.onlyBefore || b.mapping.Mirrors(b.event))
+			if grows && b.mapping.needsColumn(p.at, v, b.event) {
 				return badColumn(joinPath(p.at.table, m.name), "%w", errNoColumn)
 			}
 			continue

@@ -1,6 +1,7 @@
 package sink_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"testing"
@@ -394,4 +395,19 @@ func TestAnExistingTableGetsTheEventsKeyAndIndexes(t *testing.T) {
 	p.table.Indexed = []string{"bdoy"}
 	_, err = p.catchUp()
 	require.ErrorContains(t, err, `no column "bdoy"`)
+}
+
+func TestAnImageWithoutAKeyAddsTheColumnsThatItsRowHas(t *testing.T) {
+	w := newWorld(t)
+	w.CreateTopic(topic, 2)
+	p := w.process(topic)
+	w.Produce(keyless(change(1, "c", 9, nil)))
+	p.mustCatchUp()
+	update := keyless(change(3, "u", 1, nil))
+	update.Value = bytes.Replace(update.Value, []byte(`"before":null`), []byte(`"before":{"id":1,"body":"a"}`), 1)
+	w.Produce(update)
+	p.mustCatchUp()
+	w.Produce(in(1, keyless(change(2, "c", 1, "a")))) // which has reached Kafka late
+	p.mustCatchUp()
+	w.requireRows(tableName, "9=<nil>", "1=<nil>")
 }

@@ -8,7 +8,10 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"frazil/internal/lake"
 	"frazil/internal/lake/laketest"
@@ -38,15 +41,24 @@ func (w *world) rollBack(name string, snapshotID int64) {
 	w.alter(name, table.NewSetSnapshotRefUpdate(table.MainBranch, snapshotID, table.BranchRef, 0, 0, 0))
 }
 
-// loseOffsets leaves only a snapshot of another engine's, whose parent is gone too.
+// loseOffsets is expireOffsets, and leaves no earlier metadata either.
 func (w *world) loseOffsets(name string) {
+	w.expireOffsets(name)
+	head := w.head(name)
+	for earlier := range head.Metadata().PreviousFiles() {
+		require.NoError(w, head.Store().Delete(w.Context(), earlier.MetadataFile))
+	}
+}
+
+// expireOffsets leaves only a snapshot of another engine's, whose parent is gone too.
+func (w *world) expireOffsets(name string) {
 	head := w.head(name)
 	var expired []int64
 	for _, snapshot := range head.Metadata().Snapshots() {
 		expired = append(expired, snapshot.SnapshotID)
 	}
 	foreign := *head.Snapshot()
-	foreign.Summary = &table.Summary{Operation: table.OpReplace}
+	foreign.Summary, foreign.SequenceNumber = &table.Summary{Operation: table.OpReplace}, head.Metadata().LastSequenceNumber()
 	for id := range int64(2) {
 		foreign.ParentSnapshotID, foreign.SnapshotID, foreign.SequenceNumber = new(foreign.SnapshotID), id+1, foreign.SequenceNumber+1
 		foreign.TimestampMs = time.Now().UnixMilli()
@@ -288,6 +300,51 @@ func TestLostOffsetsAreRecoveredFromTheRows(t *testing.T) {
 	w.requireAppends(orders)
 }
 
+func keyless(record *kgo.Record) *kgo.Record {
+	record.Key = nil
+	return record
+}
+
+func TestExpiredOffsetsAreFoundInEarlierMetadata(t *testing.T) {
+	w := newWorld(t)
+	w.CreateTopic(topic, 1)
+	p := w.process(topic)
+	w.Produce(keyless(change(1, "c", 1, "a")))
+	p.mustCatchUp()
+	first := w.head(tableName)
+	w.Produce(keyless(change(2, "c", 1, "a")))
+	p.mustCatchUp()
+	// The table's property now has offsets that are ahead of its rows.
+	w.alter(tableName, table.NewSetSnapshotRefUpdate(table.MainBranch, first.SnapshotID(), table.BranchRef, 0, 0, 0))
+	w.expireOffsets(tableName)
+	w.Produce(keyless(change(3, "c", 2, "b")))
+	p.mustCatchUp()
+	w.requireRows(tableName, "1=a", "1=a", "2=b")
+}
+
+func TestAKeyChangeHoldsTheSnapshotThatItNeeds(t *testing.T) {
+	w := newWorld(t)
+	commit := w.liveTopic()
+	holds := func() (tagged []int64) {
+		for name, ref := range w.head(tableName).Metadata().Refs() {
+			if name != table.MainBranch {
+				require.NotNil(t, ref.MaxRefAgeMs)
+				tagged = append(tagged, ref.SnapshotID)
+			}
+		}
+		return tagged
+	}
+	commit(change(1, "c", 1, "large"), change(2, "c", 2, "b"))
+	commit(change(3, "d", 2, nil))
+	require.Empty(t, holds(), "a plain delete")
+	before := w.head(tableName).SnapshotID()
+	commit(newKey(5, change(4, "d", 1, nil)))
+	require.Equal(t, []int64{before}, holds())
+	commit(oldKey(1, change(4, "c", 5, unchanged)))
+	require.Empty(t, holds())
+	w.requireRows(tableName, "5=large")
+}
+
 func TestLostOffsetsStopATableWithoutOrigins(t *testing.T) {
 	w := newWorld(t)
 	w.CreateTopic(topic, 1)
@@ -335,9 +392,13 @@ func TestTransactionsLeaveNoGapAndNoHang(t *testing.T) {
 }
 
 func TestATableThatOutstaysTheTombstonesSaysSo(t *testing.T) {
-	for retention, lost := range map[string]bool{"0": true, "86400000": false} {
+	for retention, lost := range map[string]bool{"0": true, "864000000": false, "untold": true} {
 		t.Run(retention, func(t *testing.T) {
 			w := newWorld(t)
+			if retention == "untold" {
+				retention = "0"
+				w.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeConfigs}, Count: -1, Err: kerr.TopicAuthorizationFailed})
+			}
 			require.NoError(t, w.Cluster.CreateTopic(topic, 1, map[string]string{"cleanup.policy": "compact", "delete.retention.ms": retention}))
 			w.Produce(change(1, "c", 1, "a"))
 			p := w.process(topic)
@@ -347,7 +408,7 @@ func TestATableThatOutstaysTheTombstonesSaysSo(t *testing.T) {
 			w.Cluster.Compact()
 
 			backend := laketest.Backend(t, w.dir)
-			p.Lakes = []*lake.Lake{lake.New(backend, lake.Options{Now: func() time.Time { return time.Now().Add(time.Hour) }})}
+			p.Lakes = []*lake.Lake{lake.New(backend, lake.Options{Now: func() time.Time { return time.Now().Add(25 * time.Hour) }})}
 			p.mustCatchUp()
 			reasons, err := w.head(tableName).ResyncNeeded()
 			require.NoError(t, err)

@@ -193,7 +193,7 @@ func (s *search) concludeSnapshots(f *findings) {
 	for _, name := range slices.Sorted(maps.Keys(refs)) {
 		switch ref := refs[name]; {
 		case name == table.MainBranch || !holds[ref.SnapshotID]:
-		case s.options.RemoveRefs:
+		case s.options.RemoveRefs, lake.IsHold(name):
 			f.refs = append(f.refs, name)
 		default:
 			pinned[ref.SnapshotID] = true

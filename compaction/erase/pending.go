@@ -134,6 +134,20 @@ func (p *pending) byFile(files map[string]*pendingFile, before int64) (found boo
 	return found, nil
 }
 
+// sequences returns those of the snapshots, from one on, that key changes need.
+func (p *pending) sequences(from int64) (sequences []int64) {
+	for _, rows := range p.lists {
+		for _, row := range rows {
+			var sequence int64
+			if row.get("sequence", &sequence) == nil && sequence >= from && row["guessed"] == nil {
+				sequences = append(sequences, sequence)
+			}
+		}
+	}
+	slices.Sort(sequences)
+	return slices.Compact(sequences)
+}
+
 // carryPending makes the sinks' pending rows independent of the snapshots before a clean one, which is
 // none to expire. Rows that become pending later name that snapshot or a newer one.
 func (e *Erasure) carryPending(ctx context.Context, clean *lake.Head) error {
@@ -191,6 +205,7 @@ func (e *Erasure) carry(ctx context.Context, head *lake.Head, before int64) (*la
 	}
 	change.Summary = purpose
 	for sink, p := range concerned {
+		p.checkpoint.Holds = p.sequences(before)
 		change.Checkpoints[sink], err = p.store(ctx, head)
 		if err != nil {
 			return nil, err
@@ -249,9 +264,9 @@ func (e *Erasure) copyPending(
 	return nil
 }
 
-// findAt returns a data file of the head or of its ancestor with a sequence number, or nil.
+// findAt returns a data file of the head or of the snapshot with a sequence number, or nil.
 func findAt(ctx context.Context, head *lake.Head, sequence int64, path string) (*lake.File, error) {
-	for snapshot := range head.Ancestors() {
+	for _, snapshot := range head.Metadata().Snapshots() {
 		if snapshot.SnapshotID != head.SnapshotID() && snapshot.SequenceNumber != sequence {
 			continue
 		}

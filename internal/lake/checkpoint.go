@@ -22,6 +22,9 @@ type Checkpoint struct {
 	Topics map[string]TopicOffsets `json:"topics,omitempty"`
 	// State is whatever else the sink must commit atomically with its offsets.
 	State json.RawMessage `json:"state,omitempty"`
+	// Holds are the sequence numbers of the snapshots whose files the state needs. One may be that of the snapshot
+	// which the checkpoint is committed in.
+	Holds []int64 `json:"holds,omitempty"`
 }
 
 // TopicOffsets is a sink's place in one topic.
@@ -37,11 +40,11 @@ type TopicOffsets struct {
 type offsets struct {
 	SnapshotID int64 // in the property only
 	Sinks      map[string]Checkpoint
-	Lost       []string // sinks whose checkpoints are not known
+	Lost       []string // sinks whose checkpoints are not known; the property may still have their last
 }
 
 func (o offsets) sinks() []string {
-	return slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(o.Lost), maps.Keys(o.Sinks))))
+	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(o.Lost), maps.Keys(o.Sinks)))))
 }
 
 // with returns the offsets with some sinks' checkpoints replaced.
@@ -54,6 +57,18 @@ func (o offsets) with(checkpoints map[string]Checkpoint) offsets {
 		return known
 	})
 	return next
+}
+
+// repeatedAfter returns the offsets as the property repeats them. It keeps the last checkpoints of the sinks that are
+// lost, since their recovery needs the state in those.
+func (o offsets) repeatedAfter(h *Head) offsets {
+	repeated := o.with(nil)
+	for _, sink := range o.Lost {
+		if last, known := h.LastCheckpoint(sink); known {
+			repeated.Sinks[sink] = last
+		}
+	}
+	return repeated
 }
 
 // WroteSnapshot reports whether frazil wrote a snapshot, which therefore holds the offsets.
@@ -75,6 +90,9 @@ func (h *Head) offsets() (offsets, error) {
 	}
 	repeated, err := parseOffsets(h.properties[offsetsKey])
 	if err != nil || oldest.ParentSnapshotID != nil && *oldest.ParentSnapshotID == repeated.SnapshotID {
+		for _, sink := range repeated.Lost {
+			delete(repeated.Sinks, sink)
+		}
 		return repeated, err
 	}
 	return offsets{Lost: repeated.sinks()}, nil

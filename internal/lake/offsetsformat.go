@@ -28,6 +28,7 @@ type storedOffsets struct {
 type storedCheckpoint struct {
 	Topics map[string]storedTopic `json:"topics,omitempty"`
 	State  json.RawMessage        `json:"state,omitempty"`
+	Holds  []int64                `json:"holds,omitempty"`
 }
 
 type storedTopic struct {
@@ -56,7 +57,7 @@ func (o offsets) encode() (string, error) {
 				topics[name] = storedTopic{ID: topic.ID, Next: topic.Next}
 			}
 		}
-		stored.Sinks[sink] = storedCheckpoint{topics, checkpoint.State}
+		stored.Sinks[sink] = storedCheckpoint{topics, checkpoint.State, checkpoint.Holds}
 	}
 	text, err := json.Marshal(stored)
 	return string(text), err
@@ -82,7 +83,7 @@ func parseOffsets(text string) (offsets, error) {
 }
 
 func (s storedCheckpoint) unpack() (_ Checkpoint, err error) {
-	checkpoint := Checkpoint{State: s.State}
+	checkpoint := Checkpoint{State: s.State, Holds: s.Holds}
 	if s.Topics != nil {
 		checkpoint.Topics = make(map[string]TopicOffsets, len(s.Topics))
 	}

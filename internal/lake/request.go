@@ -165,7 +165,8 @@ func (r *request) addSnapshot(ctx context.Context, change *Change) error {
 	if change.OrphanCutoff.After(orphanCutoff(head)) {
 		r.properties[propertyOrphanCutoff] = strconv.FormatInt(change.OrphanCutoff.UnixMilli(), 10)
 	}
-	repeated := staged.offsets
+	repeated := staged.offsets.repeatedAfter(head)
+	r.hold(repeated.holds(), change.RemoveRefs)
 	if len(repeated.sinks()) == 0 && head.properties[offsetsKey] == "" {
 		return nil
 	}

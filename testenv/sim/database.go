@@ -194,7 +194,6 @@ func (d *databaseScenario) judge(t tableSpec) error {
 	} else if final.reordered {
 		late := w.features.Has(source.AddedPartitions, source.LateBatches) || w.features.Has(source.Truncates, source.LateBatches)
 		late = late || w.features.Has(source.Failovers, source.Restarts) // which sends events again at other positions
-		late = late || w.features.Has(source.Keyless, source.Restarts, source.SkewedClocks)
 		if !late && !w.auditors[table].recovering {
 			return errors.New("it says that a key's events were reordered, which they cannot have been")
 		}
@@ -239,6 +238,8 @@ func (d *databaseScenario) explain(t tableSpec, message string) error {
 	switch {
 	case d.world.features.Has(source.LostSlots) && strings.Contains(message, "no earlier row has it"):
 		d.world.count("stops at an unchanged value, after changes were lost with a slot")
+	case d.world.auditors[d.world.tableIndex(t.name)].isRecovering() && strings.Contains(message, "no earlier row has it"):
+		d.world.count("stops at an unchanged value, after another engine destroyed the offsets")
 	case d.world.hasDeadLetters():
 		return errors.New("it has a dead-letter topic")
 	case !slices.ContainsFunc(d.model.BadRecords(), named):

@@ -27,8 +27,7 @@ func allFeatures() source.Features {
 
 // unfair lists what the simulation's own actions make impossible.
 var unfair = []source.Features{
-	{source.Keyless, withExpiries}, // the rows of a table without a key cannot tell the offsets that an expiry destroys
-	// Nor do any rows tell what the sink knew of snapshots.
+	// Once an expiry has destroyed the offsets, no rows tell what the sink knew of snapshots.
 	{source.LostSlots, withExpiries}, {source.Signals, withExpiries},
 	// frazil neither follows the columns of a table with several source tables, nor resyncs it.
 	{source.Shards, source.Migrations}, {source.Shards, source.LostSlots}, {source.Shards, source.Signals},

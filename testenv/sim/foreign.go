@@ -10,6 +10,7 @@ import (
 
 	"frazil/internal/lake"
 	"frazil/sink"
+	"frazil/testenv/source"
 )
 
 // Other engines know nothing of offsets or shards. They take no simulated time, during which
@@ -59,12 +60,16 @@ func (w *world) foreignRewrite(s step) error {
 	return err
 }
 
-// foreignExpiry keeps only the newest one or two snapshots, and deletes the others' files at once.
+// foreignExpiry keeps only the newest one or two snapshots and, as Iceberg demands, the tagged ones. It deletes the
+// others' files at once.
 func (w *world) foreignExpiry(s step) error {
 	t, history := w.ancestors(s)
 	kept := history[:min(len(history), 1+s.choice%2)]
 	if len(kept) == len(history) {
 		return nil
+	}
+	for _, ref := range t.Metadata().Refs() {
+		kept = append(slices.Clip(kept), ref.SnapshotID)
 	}
 	var expired []int64
 	var needed, dropped []string
@@ -75,6 +80,9 @@ func (w *world) foreignExpiry(s step) error {
 		} else {
 			expired, dropped = append(expired, snapshot.SnapshotID), append(dropped, paths...)
 		}
+	}
+	if len(expired) == 0 {
+		return nil
 	}
 	err := w.foreignCommit(s, t, table.NewRemoveSnapshotsUpdate(expired, false))
 	for _, path := range dropped {
@@ -112,10 +120,21 @@ func (w *world) foreignCommit(s step, t *table.Table, update table.Update) error
 	if err == nil {
 		_, err = head.Checkpoint(sink.DefaultName)
 	}
+	if !errors.Is(err, lake.ErrOffsetsLost) {
+		return err
+	}
+	// Half of the time, the metadata files that still list the expired snapshots go too.
+	if s.choice/2%2 == 0 && !w.features.Has(source.Keyless) {
+		for earlier := range head.Metadata().PreviousFiles() {
+			_ = w.store.Delete(ctx, earlier.MetadataFile)
+		}
+	}
+	_, err = head.TraceCheckpoint(ctx, sink.DefaultName)
 	if errors.Is(err, lake.ErrOffsetsLost) {
 		w.count("offsets destroyed")
 		w.auditors[s.table].expectRecovery()
 		return nil
 	}
+	w.count("offsets left only in earlier metadata")
 	return err
 }

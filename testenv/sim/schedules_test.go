@@ -30,15 +30,23 @@ var (
 	without   = flag.String("without", "", "features that none has; `rest` is all that -with does not name")
 )
 
-// rareSeeds have what only one schedule in thousands does.
-var rareSeeds = []uint64{
-	1147, 6321, // a second shard's first event, in a transaction and in another partition
-	3872,        // a restart that goes back through the logs of two servers
-	9816, 16920, // updates without a key that change nothing, out of their order
-	18745,      // a clock that is set back among repeats without a key
-	2041,       // a late truncate in a table without a key
-	2765, 3230, // a shard's truncate after another engine's expiry
+// rareSchedules have what only one in thousands does.
+var rareSchedules = []struct {
+	seeds []uint64
+	selection
+}{
+	{seeds: []uint64{1147, 6321}},               // a second shard's first event, in a transaction and in another partition
+	{seeds: []uint64{3872}},                     // a restart that goes back through the logs of two servers
+	{seeds: []uint64{2765, 3230}},               // a shard's truncate after another engine's expiry
+	{seeds: []uint64{3982, 7925, 14657, 16624}}, // an expiry between the halves of a key change
+	{seeds: []uint64{5758}},                     // a migration in the millisecond of an event in another partition
+	{seeds: []uint64{14382}},                    // the ENDs of two servers in one millisecond of a merged topic
+	{[]uint64{9816, 16920}, noExpiries},         // updates without a key that change nothing, out of their order
+	{[]uint64{2041}, noExpiries},                // a late truncate in a table without a key
+	{[]uint64{18745}, noExpiries},               // a clock that is set back among repeats without a key
 }
+
+var noExpiries = selection{never: source.Features{withExpiries}}
 
 // All schedules share one bubble, as libraries pool objects with channels that belong to it.
 func TestSchedules(t *testing.T) {
@@ -53,9 +61,11 @@ func TestSchedules(t *testing.T) {
 		if flag.Lookup("databases").DefValue != fmt.Sprint(*databases) {
 			return // a run of chosen schedules
 		}
-		for _, seed := range rareSeeds {
-			_, _, err := runOne(t, newDatabaseSchedule(seed, selection{}))
-			require.NoError(t, err, "seed %d", seed)
+		for _, rare := range rareSchedules {
+			for _, seed := range rare.seeds {
+				_, _, err := runOne(t, newDatabaseSchedule(seed, rare.selection))
+				require.NoError(t, err, "seed %d", seed)
+			}
 		}
 	})
 }

@@ -188,11 +188,14 @@ func (c *connector) crash() {
 // failOver moves the connector to another server, whose binlog has the same transactions at other
 // positions. They keep their GTIDs, and the id of the server that committed them.
 func (c *connector) failOver() {
-	// A keyless table's events are not sent again from there, as no position would show them to be repeats.
-	if !c.Has(Restarts) || c.Has(Keyless) {
+	if !c.Has(Restarts) {
 		c.readAll()
 		c.producer.deliverAll()
 		c.flush()
+	}
+	// Without a key, the rest of a transaction alone would not show whether an equal row is a twin or a repeat.
+	for c.Has(Keyless) && c.flushed > 0 && c.flushed < len(c.entries) && c.entries[c.flushed-1].tx == c.entries[c.flushed].tx {
+		c.flushed--
 	}
 	c.crash()
 	c.db.server++

@@ -41,6 +41,7 @@ func (e Expiry) Choose(head *lake.Head) (expired Expired) {
 	}
 
 	keep, onBranch := map[int64]bool{}, map[int64]bool{}
+	var needed []int64
 	for name, ref := range metadata.Refs() {
 		maxRefAge := e.MaxRefAge
 		if ref.MaxRefAgeMs != nil {
@@ -77,6 +78,9 @@ func (e Expiry) Choose(head *lake.Head) (expired Expired) {
 			keep[chain[kept].SnapshotID] = true
 			kept++
 		}
+		if name == table.MainBranch && kept > 0 {
+			needed = neededAfterRollback(head.Metadata(), chain[:kept], now)
+		}
 		for _, s := range chain {
 			onBranch[s.SnapshotID] = true
 		}
@@ -85,11 +89,26 @@ func (e Expiry) Choose(head *lake.Head) (expired Expired) {
 	for i := range snapshots {
 		// One that is on no branch was staged or rolled back, and may yet be wanted.
 		s := &snapshots[i]
-		if !keep[s.SnapshotID] && (onBranch[s.SnapshotID] || !isYoung(s, e.MaxAge)) {
+		if !keep[s.SnapshotID] && !slices.Contains(needed, s.SequenceNumber) &&
+			(onBranch[s.SnapshotID] || !isYoung(s, e.MaxAge)) {
 			expired.Snapshots = append(expired.Snapshots, s.SnapshotID)
 		}
 	}
 	return expired
+}
+
+// neededAfterRollback returns the sequence numbers that a sink would need if the table were rolled back along a chain.
+// What a later checkpoint needs from before the chain, the oldest needs too.
+func neededAfterRollback(metadata table.Metadata, chain []*table.Snapshot, now time.Time) []int64 {
+	for _, s := range slices.Backward(chain) {
+		if s = metadata.SnapshotByID(s.SnapshotID); lake.WroteSnapshot(s) {
+			if now.Sub(time.UnixMilli(s.TimestampMs)) < lake.HoldAge {
+				return lake.HoldsIn(s)
+			}
+			break
+		}
+	}
+	return nil
 }
 
 // depthOfOffsets returns how many snapshots of a chain lead to the first that holds offsets, or 0.

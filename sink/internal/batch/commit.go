@@ -189,7 +189,7 @@ func (p *plan) makesAppendTable() bool {
 
 // advance returns the checkpoint after the commit.
 func (p *plan) advance() lake.Checkpoint {
-	checkpoint := lake.Checkpoint{Topics: map[string]lake.TopicOffsets{}}
+	checkpoint := lake.Checkpoint{Topics: map[string]lake.TopicOffsets{}, Holds: p.holds}
 	for name, topic := range p.checkpoint.Topics {
 		checkpoint.Topics[name] = lake.TopicOffsets{ID: topic.ID, Next: maps.Clone(topic.Next)}
 	}

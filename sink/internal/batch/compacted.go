@@ -37,7 +37,7 @@ func (p *plan) lostTombstones(ctx context.Context, history History) ([]lake.Resy
 		if compacts && age > retention {
 			reasons = append(reasons, lake.ResyncReason{Kind: lake.ResyncGap, Time: now, Message: fmt.Sprintf(
 				"The table was behind topic %s for longer than its delete.retention.ms, "+
-					"so log compaction may have removed deletes.", topic)})
+					"which is a day unless Kafka tells another, so log compaction may have removed deletes.", topic)})
 		}
 	}
 	return reasons, nil

@@ -24,6 +24,8 @@ type keyedFold struct {
 	storedFinals map[int]version
 	// left has the row that each delete removed, which a create may be continuing.
 	left map[int32]leftRow
+	// departed has the key changes whose delete halves earlier commits have had. It is made when needed.
+	departed map[keyChange]bool
 	// lacking are the events that apply and lack values.
 	lacking []int32
 }
@@ -59,6 +61,7 @@ func (p *plan) foldKeyed(ctx context.Context) error {
 			f.walk(k)
 		}
 	}
+	f.checkBorrowed()
 	f.continueKeyChanges()
 	if f.err != nil {
 		return f.err
@@ -294,6 +297,7 @@ func (f *keyedFold) remove(h *holders, k int, i int32) {
 	switch last := len(h.displaced) - 1; {
 	case last >= 0:
 		h.newest, h.displaced = f.resolve(h.displaced[last]), h.displaced[:last]
+		f.lostPending = f.lostPending || !h.newest.exists()
 		f.expectTombstone(i)
 	case !e.Has(decode.SoftDelete):
 		h.newest = version{}

@@ -238,7 +238,17 @@ func RecoverOffsets(
 	maps.DeleteFunc(state.Truncates, func(_ string, m mark) bool {
 		return m.Offset >= topics[m.Topic].Next[m.Partition]
 	})
-	checkpoint.State = state.Rewound().Encode()
+	// Nor can reading again bring back the rows that key changes have deleted, and are yet to continue.
+	pending, _, err := state.Pending.load(ctx, head)
+	if err != nil {
+		return nil, err
+	}
+	state = state.Rewound()
+	state.Pending, err = (&pendingRows{Departed: pending.Departed}).store(ctx, head)
+	if err != nil {
+		return nil, err
+	}
+	checkpoint.State, checkpoint.Holds = state.Encode(), last.Holds
 	change := &lake.Change{
 		Checkpoints: map[string]lake.Checkpoint{sink: checkpoint}, Summary: lake.CompleteThroughSummary(time.Time{}),
 	}

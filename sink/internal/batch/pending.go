@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,8 +21,8 @@ import (
 )
 
 // A commit can fall between two events that belong together. What the second needs to know of the first
-// is pending. It holds no values: a deleted row is named by its place in its data file, which stays
-// readable for as long as a snapshot has it.
+// is pending. It holds no values: a deleted row is named by its place in its data file, and a snapshot
+// that has the file is held back from expiry.
 
 const (
 	pendingVersion = 1
@@ -41,6 +42,8 @@ type pendingRows struct {
 	Departed []pendingRow `json:"departed,omitempty"`
 	// Displaced rows have had their keys taken, and their deletes have not come.
 	Displaced []pendingRow `json:"displaced,omitempty"`
+	// Borrowed are the old keys of create halves that have taken their values before their delete halves came.
+	Borrowed []pendingRow `json:"borrowed,omitempty"`
 	// Echoes has, by partition, the hash of the key of a delete whose tombstone must not apply.
 	Echoes map[string]uint64 `json:"echoes,omitempty"`
 	// Owed are a mirror's deletes that found no row. Their Key is the hash of the whole row.
@@ -71,23 +74,48 @@ func pendingPath(head *lake.Head, name string) string {
 	return storage.Join(lake.IndexOf(head).PendingFolder(), name)
 }
 
-// read takes what the head has pending. Like the index beside it, the file may have been wiped.
-func (r *pendingRows) read(ctx context.Context, p *plan) error {
-	*r = p.state.Pending
-	if r.File != "" {
-		path := pendingPath(p.head, r.File)
-		content, err := lake.IndexOf(p.head).Store().Read(ctx, path)
-		if errors.Is(err, fs.ErrNotExist) {
-			p.Log.Warn("the rows of key changes that were under way are no longer known", "file", path)
-		} else if err != nil {
-			return err
-		} else {
-			*r, err = decodePending(content)
-			if err != nil {
-				return fmt.Errorf("%s: %w", path, err)
-			}
-		}
+// load returns the rows themselves, if they lie in a file. Like the index beside it, that may have been wiped.
+func (r *pendingRows) load(ctx context.Context, head *lake.Head) (_ pendingRows, wiped bool, _ error) {
+	if r.File == "" {
+		return *r, false, nil
 	}
+	path := pendingPath(head, r.File)
+	content, err := lake.IndexOf(head).Store().Read(ctx, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return pendingRows{}, true, nil
+	}
+	if err != nil {
+		return pendingRows{}, false, err
+	}
+	rows, err := decodePending(content)
+	if err != nil {
+		return pendingRows{}, false, fmt.Errorf("%s: %w", path, err)
+	}
+	return rows, false, nil
+}
+
+// store returns the rows as the state holds them: in a file, unless they are few.
+func (r *pendingRows) store(ctx context.Context, head *lake.Head) (pendingRows, error) {
+	if len(r.Departed)+len(r.Displaced)+len(r.Borrowed)+len(r.Owed)+len(r.Echoes) <= inlineRows {
+		return *r, nil
+	}
+	stored := *r
+	stored.Version = pendingVersion
+	content, err := json.Marshal(stored)
+	if err != nil {
+		return pendingRows{}, err
+	}
+	name := fmt.Sprintf("%016x.json", rand.Uint64())
+	return pendingRows{File: name}, storage.Put(ctx, lake.IndexOf(head).Store(), pendingPath(head, name), content)
+}
+
+// read takes what the head has pending.
+func (r *pendingRows) read(ctx context.Context, p *plan) error {
+	rows, wiped, err := p.state.Pending.load(ctx, p.head)
+	if err != nil {
+		return err
+	}
+	*r, p.lostPending = rows, wiped
 	r.displaced = map[uint64][]pendingRow{}
 	for _, row := range r.Displaced {
 		r.displaced[row.Key] = append(r.displaced[row.Key], row)
@@ -154,6 +182,17 @@ func (r *pendingRows) unwritten() (versions []version) {
 	return versions
 }
 
+// sequences returns those of the snapshots that key changes need. A plain delete holds none: its row is to go.
+func (r *pendingRows) sequences() (sequences []int64) {
+	for _, row := range slices.Concat(r.Departed, r.Displaced) {
+		if !row.Guessed && row.Path != "" {
+			sequences = append(sequences, row.Sequence)
+		}
+	}
+	slices.Sort(sequences)
+	return slices.Compact(sequences)
+}
+
 // findRow returns a row that an earlier commit left pending, if any snapshot still has its file.
 func (p *plan) findRow(ctx context.Context, row pendingRow) (version, error) {
 	heads := []*lake.Head{p.head}
@@ -175,10 +214,16 @@ func (p *plan) findRow(ctx context.Context, row pendingRow) (version, error) {
 	return version{}, nil
 }
 
+// heldFile is the file of a pending row, with the sequence number of a snapshot that has it.
+type heldFile struct {
+	file     *lake.File
+	sequence int64
+}
+
 // findFile returns a head's live file at a path, or nil.
 func (r *rowSource) findFile(ctx context.Context, head *lake.Head, path string) (*lake.File, error) {
-	if file := r.found[path]; file != nil {
-		return file, nil
+	if found, known := r.found[path]; known {
+		return found.file, nil
 	}
 	files, err := head.Find(ctx, path)
 	if errors.Is(err, lake.ErrNotLive) {
@@ -187,7 +232,7 @@ func (r *rowSource) findFile(ctx context.Context, head *lake.Head, path string) 
 	if err != nil {
 		return nil, err
 	}
-	r.found[path] = files[0]
+	r.found[path] = heldFile{files[0], head.Snapshot().SequenceNumber}
 	return files[0], nil
 }
 
@@ -201,23 +246,15 @@ func (p *plan) keepPending(ctx context.Context, change *lake.Change) error {
 		RowsToDelete(change, at.path).Add(at.row)
 	}
 	pending.Departed, pending.Displaced = p.settle(pending.Departed), p.settle(pending.Displaced)
-	pending.displaced = nil
+	pending.Borrowed, pending.displaced = p.settle(pending.Borrowed), nil
+	p.holds = pending.sequences()
 	if len(p.state.Departures) > 0 && p.end > 0 && p.event(p.end-1).Time > p.state.Upgraded {
 		p.state.Departures, p.state.Upgraded = nil, 0
 	}
 
-	if len(pending.Departed)+len(pending.Displaced)+len(pending.Echoes)+len(pending.Owed) <= inlineRows {
-		p.state.Pending = pending
-		return nil
-	}
-	pending.Version = pendingVersion
-	content, err := json.Marshal(pending)
-	if err != nil {
-		return err
-	}
-	name := fmt.Sprintf("%016x.json", rand.Uint64())
-	p.state.Pending = pendingRows{File: name}
-	return storage.Put(ctx, lake.IndexOf(p.head).Store(), pendingPath(p.head, name), content)
+	var err error
+	p.state.Pending, err = pending.store(ctx, p.head)
+	return err
 }
 
 // settle names rows by their places in files, and leaves out those that have waited long enough.
@@ -237,7 +274,8 @@ func (p *plan) settle(rows []pendingRow) (settled []pendingRow) {
 			at := p.written.kept[v.event]
 			row.Path, row.Row, row.Sequence = at.path, at.row, p.head.Metadata().LastSequenceNumber()+1
 		case v.file != nil && row.Path == "":
-			row.Path, row.Row, row.Sequence = v.file.FilePath(), v.row, p.head.Snapshot().SequenceNumber
+			row.Path, row.Row = v.file.FilePath(), v.row
+			row.Sequence = cmp.Or(p.rows.found[row.Path].sequence, p.head.Snapshot().SequenceNumber)
 		}
 		row.version = version{}
 		settled = append(settled, row)

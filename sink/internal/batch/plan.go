@@ -98,6 +98,7 @@ type folded struct {
 	// removed are further stored rows to delete.
 	removed  []version
 	pending  pendingRows
+	holds    []int64 // see lake.Checkpoint
 	unfilled []Unfilled
 	// unmatched counts a mirror's deletes that found no row. settledOwed is set if an earlier one has now.
 	unmatched   int
@@ -108,6 +109,10 @@ type folded struct {
 	reordered bool
 	// misshifted is set if the delete half of a key change may have removed the wrong one of two rows.
 	misshifted bool
+	// setBack is set if the connector's clock has gone back around a truncate.
+	setBack bool
+	// lostPending is set if a row that waited for the rest of a key change was no longer to be found.
+	lostPending bool
 
 	snapshotted snapshotted
 }
@@ -176,6 +181,9 @@ func (p *plan) fold(ctx context.Context) error {
 		return err
 	}
 	p.applyTruncates()
+	if _, live := p.Source.(Live); live {
+		p.noteSetBacks()
+	}
 	p.followSnapshots()
 	if p.end > 0 {
 		p.state.Sent = max(p.state.Sent, p.event(p.end-1).Sent)

@@ -28,6 +28,11 @@ func (p *plan) reviseReasons(ctx context.Context, change *lake.Change) error {
 		"Keys or rows without a key changed around a truncate that reached Kafka late, "+
 			"or around the place at which the table's offsets were recovered or set. "+
 			"A row that took another's place then may be missing, or may have stayed too long.")
+	addIf(p.setBack, lake.ResyncReordered,
+		"The connector's clock went back around a truncate, which may so have removed too many rows or too few. "+
+			"Keep the clocks of Kafka Connect's workers in step.")
+	addIf(p.lostPending, lake.ResyncReordered,
+		"A file was deleted that key changes under way still needed, so some of their rows may be missing.")
 
 	var mending *Snapshot
 	if live, isLive := p.Source.(Live); isLive {

@@ -20,7 +20,7 @@ type rowSource struct {
 	// parts has the rows of each part of the cut, or nil where it has none.
 	parts  []arrow.RecordBatch
 	legacy map[string]*departures // the files that have been read
-	found  map[string]*lake.File  // the files of pending rows
+	found  map[string]heldFile    // the files of pending rows
 
 	// columns has the places of the source's own columns, which are those that tell rows apart.
 	columns  []int
@@ -31,7 +31,7 @@ type rowSource struct {
 func newRowSource(b *Batch, head *lake.Head) (*rowSource, error) {
 	r := &rowSource{
 		batch: b, head: head, parts: make([]arrow.RecordBatch, len(b.Parts)), legacy: map[string]*departures{},
-		found: map[string]*lake.File{}, encoders: make([]*column.RowEncoder, len(b.Parts)), absent: column.IsNull,
+		found: map[string]heldFile{}, encoders: make([]*column.RowEncoder, len(b.Parts)), absent: column.IsNull,
 	}
 	for i, part := range b.Parts {
 		if part.Rows == nil {

@@ -22,6 +22,8 @@ type State struct {
 	// Shifted is when the latest event was sent that gave a row a key which another still had or, without a key,
 	// that chose one among equal rows. A truncate from before it may leave the wrong one.
 	Shifted int64 `json:"shifted,omitempty"`
+	// SetBack is the time in which the connector's clock has lately run twice.
+	SetBack [2]int64 `json:"set_back,omitzero"`
 	// Logs has how far the table has come in each database log.
 	Logs map[string]*progress `json:"logs,omitempty"`
 	// Truncates has each source table's latest truncate, for the rows that reach Kafka late (rule 19).

@@ -153,6 +153,29 @@ func (p *plan) applyTruncate(i int32) {
 	p.truncates = append(p.truncates, t)
 }
 
+// noteSetBacks follows the connector's clock where it has gone back, as on another worker. Offsets still order each
+// key's events then, but nothing orders a truncate against those of other partitions.
+func (p *plan) noteSetBacks() {
+	changed := len(p.truncates) > 0
+	for i := range p.end {
+		if e := p.event(i); e.Has(decode.SetBack) && p.outcomes[i] == applies {
+			from, until := p.part(i).SetBackTo, e.Sent+rewindMemory.Microseconds()
+			if from <= p.state.SetBack[1] {
+				from = min(from, p.state.SetBack[0])
+			}
+			p.state.SetBack, changed = [2]int64{from, until}, true
+		}
+	}
+	for _, m := range p.state.Truncates {
+		if changed && p.state.SetBack[0] <= m.Sent && m.Sent < p.state.SetBack[1] && p.hasOtherPartitions() {
+			p.setBack = true
+		}
+	}
+	if p.state.Sent > p.state.SetBack[1] {
+		p.state.SetBack = [2]int64{}
+	}
+}
+
 func (p *plan) truncatesAgain(name string) bool {
 	return slices.ContainsFunc(p.truncates, func(t truncate) bool { return scope(t.table, t.Topic) == name })
 }
@@ -163,7 +186,7 @@ func (p *plan) isLate(i int32) bool {
 		return true
 	}
 	e, reached := p.event(i), p.before.Logs[p.source(i).Log]
-	tied := e.Sent == p.before.Sent && reached != nil && slices.Compare(e.Position.Log[:], reached.Position[:]) < 0
+	tied := e.Sent == p.before.Sent && reached != nil && isBefore(p.positionOf(i), reached.Position)
 	return (e.Sent < p.before.Sent || tied) && p.hasOtherPartitions()
 }
 

@@ -103,15 +103,32 @@ func (h deleteHalves) take(create int32) (version, bool) {
 	h.taken[half] = true
 
 	// A delete that applies for the second time meets the row that has taken the key since.
-	if f.isRepeat(half) {
-		if first := candidates[0]; !f.isRepeat(first) {
-			return f.leftBy(first), true
-		}
+	if first := candidates[0]; f.isRepeat(half) && !f.isRepeat(first) {
+		return f.leftBy(first), true
+	}
+	if f.isRepeat(half) || f.hasDeparted(half) {
 		if departed, kept := f.takeDeparted(create); kept {
 			return departed, true
 		}
 	}
 	return f.leftBy(half), true
+}
+
+// hasDeparted reports whether an earlier commit has had a delete half already, as before offsets were recovered.
+func (f *keyedFold) hasDeparted(half int32) bool {
+	if f.departed == nil {
+		f.departed = map[keyChange]bool{}
+		for _, d := range f.pending.Departed {
+			f.departed[keyChange{d.Position, d.Key}] = true
+		}
+	}
+	return f.hasOwnPosition(half) && f.departed[keyChange{f.event(half).Position, xxh3.Hash(f.key(half))}]
+}
+
+// keyChange identifies one by its position and the hash of its old key.
+type keyChange struct {
+	position schema.Position
+	oldKey   uint64
 }
 
 // takeDeparted returns the row whose delete half an earlier commit has had.
@@ -153,7 +170,40 @@ func (f *keyedFold) continueOldKeys(creates []int32) {
 		if base := f.rowToLeave(i, l.newestOf(at)); base.exists() || !f.mayBeRepeat(i) {
 			f.bases[i] = base
 		}
+		if e := f.event(i); !f.isRepeat(i) {
+			loan := pendingRow{Key: xxh3.Hash(oldKey), Position: e.Position, Sent: e.Sent}
+			f.pending.Borrowed = append(f.pending.Borrowed, loan)
+		}
 	}
+}
+
+// checkBorrowed follows the old keys from which create halves have taken values, up to their delete halves. If
+// one has an earlier change after all, those values were out of date.
+func (f *keyedFold) checkBorrowed() {
+	if len(f.pending.Borrowed) == 0 {
+		return
+	}
+	loans := map[uint64][]pendingRow{}
+	for _, loan := range f.pending.Borrowed {
+		loans[loan.Key] = append(loans[loan.Key], loan)
+	}
+	for k, key := range f.groups.keys {
+		hash := xxh3.Hash(key)
+		if loans[hash] == nil {
+			continue
+		}
+		for _, i := range f.groups.eventsOf(k) {
+			if e := f.event(i); f.outcomes[i] == applies && !e.Has(decode.Tombstone) {
+				loans[hash] = slices.DeleteFunc(loans[hash], func(loan pendingRow) bool {
+					return !e.Position.Before(loan.Position)
+				})
+				f.reordered = f.reordered || len(loans[hash]) > 0 && !e.Removes() && !f.isRepeat(i)
+			}
+		}
+	}
+	f.pending.Borrowed = slices.DeleteFunc(f.pending.Borrowed, func(loan pendingRow) bool {
+		return !slices.Contains(loans[loan.Key], loan)
+	})
 }
 
 // rowToLeave returns the row that a create's delete half will remove, given the stored row of its old key.
@@ -284,10 +334,6 @@ func (f *keyedFold) keepDeparted() {
 	if len(halves)+len(f.pending.Departed) == 0 {
 		return
 	}
-	type change struct {
-		position schema.Position
-		oldKey   uint64
-	}
 	times := map[int64]bool{} // of the deletes, which are few beside the creates
 	for _, d := range f.pending.Departed {
 		times[d.Position.Micros] = true
@@ -295,20 +341,20 @@ func (f *keyedFold) keepDeparted() {
 	for _, i := range halves {
 		times[f.event(i).Position.Micros] = true
 	}
-	completed := map[change]bool{}
+	completed := map[keyChange]bool{}
 	for i := range f.end {
 		e := f.event(i)
 		if e.Has(decode.Creates|decode.MovesIn) && f.outcomes[i] == applies && times[e.Position.Micros] {
-			completed[change{e.Position, xxh3.Hash(f.detail(i).OldKey)}] = true
+			completed[keyChange{e.Position, xxh3.Hash(f.detail(i).OldKey)}] = true
 		}
 	}
 	isCompleted := func(d pendingRow) bool {
-		return completed[change{d.Position, d.Key}] || completed[change{d.Position, xxh3.Hash(nil)}]
+		return completed[keyChange{d.Position, d.Key}] || completed[keyChange{d.Position, xxh3.Hash(nil)}]
 	}
 	f.pending.Departed = slices.DeleteFunc(f.pending.Departed, isCompleted)
 	for _, i := range halves {
 		d := f.pendingRowOf(i, version{})
-		if isCompleted(d) {
+		if isCompleted(d) || f.hasDeparted(i) {
 			continue
 		}
 		d.version, d.Guessed = f.leftBy(i), !f.event(i).Has(decode.MovesOut)

@@ -39,6 +39,26 @@ type logReader struct {
 	client  *feed.Client
 	decoder *schema.Decoder
 	log     string
+	// byGTID has it go by the numbers of transactions, and pass over the events that have none.
+	byGTID bool
+}
+
+// placeOf returns where an event lies in the order of the log.
+func (r logReader) placeOf(event *schema.Event) [3]uint64 {
+	if r.byGTID {
+		return [3]uint64{event.GTID()}
+	}
+	return event.Position.Log
+}
+
+// counter judges the suspects that may be twins.
+type counter interface {
+	// suspect adds an event to be judged. All must be added before any is observed.
+	suspect(sighting)
+	// observe notes a partition's next event.
+	observe(sighting)
+	// repeats reports, for each suspect, whether the table has had its row as often as its sending has.
+	repeats() []bool
 }
 
 // search is one call of Repeats.
@@ -55,7 +75,7 @@ type search struct {
 	byDigest map[xxh3.Uint128][]int
 	// possibleTwins has the suspects that are not in byDigest, by their places. twins judges them.
 	possibleTwins map[int]sighting
-	twins         *twins
+	twins         counter
 }
 
 var errEnough = errors.New("no more records are needed")
@@ -66,7 +86,7 @@ func (h History) open(ctx context.Context, log string) (logReader, error) {
 		return logReader{}, err
 	}
 	client, err := feed.Dial(ctx, h.Kafka)
-	return logReader{client, decoder, log}, err
+	return logReader{client: client, decoder: decoder, log: log}, err
 }
 
 // Furthest implements batch.History.
@@ -97,7 +117,8 @@ func (h History) Furthest(ctx context.Context, log string, next map[stream.Parti
 			if !event.IsSnapshot() && isBefore(furthest.Position.Log, event.Position.Log) {
 				sent := sentAt(record, event)
 				furthest = batch.Reached{
-					Partition: partition, Position: event.Position, Sent: sent, Time: record.Time.UnixMicro(),
+					Partition: partition, Position: event.Position, GTID: event.GTID(),
+					Sent: sent, Time: record.Time.UnixMicro(),
 				}
 			}
 			return true
@@ -131,6 +152,7 @@ func (h History) Repeats(
 		return nil, err
 	}
 	defer r.client.Close()
+	r.byGTID = suspects[0].ByGTID
 	s := &search{
 		logReader: r, suspects: suspects, verdicts: make([]batch.Verdict, len(suspects)),
 		lowest: suspects[0].Position, places: placesByPartition(suspects), byDigest: map[xxh3.Uint128][]int{},
@@ -168,6 +190,9 @@ func (s *search) searchTopic(ctx context.Context, name string, next map[stream.P
 	}
 	clear(s.byDigest)
 	s.possibleTwins, s.twins = map[int]sighting{}, newTwins()
+	if s.byGTID {
+		s.twins = newRecount(len(bounds) == 1)
+	}
 	for partition, b := range bounds {
 		if err := s.readSuspects(ctx, topic, partition, b); err != nil {
 			return err
@@ -213,7 +238,7 @@ func (r logReader) scan(
 		case stream.IsBadRecord(err):
 		case err != nil:
 			return err
-		case event.Position.Log == [3]uint64{} || decode.LogOf(event.Source) != r.log:
+		case r.placeOf(event) == [3]uint64{} || decode.LogOf(event.Source) != r.log:
 		case !each(record, event):
 			return errEnough
 		}
@@ -236,7 +261,7 @@ func (s *search) readSuspects(ctx context.Context, topic feed.Topic, partition s
 		switch at, suspected := places[record.Offset]; {
 		case !suspected:
 		case s.suspects[at].MayBeTwin:
-			s.possibleTwins[at] = sight(partition, record, event)
+			s.possibleTwins[at] = s.sight(partition, record, event)
 		default:
 			digest := event.Digest()
 			s.byDigest[digest] = append(s.byDigest[digest], at)
@@ -254,7 +279,7 @@ func (s *search) findStart(
 		if err == nil {
 			to := min(offset+probeRecords, end)
 			err = s.scan(ctx, topic, number, offset, to, func(record *schema.Record, event *schema.Event) bool {
-				earlier = isBefore(event.Position.Log, s.lowest) && record.Time.UnixMicro() <= s.until
+				earlier = isBefore(s.placeOf(event), s.lowest) && record.Time.UnixMicro() <= s.until
 				return false
 			})
 		}
@@ -287,9 +312,12 @@ func (s *search) readFirstCopies(
 ) error {
 	beyond := 0
 	return s.scan(ctx, topic, partition.Number, from, to, func(record *schema.Record, event *schema.Event) bool {
-		seen := sight(partition, record, event)
+		seen := s.sight(partition, record, event)
 		if len(s.possibleTwins) > 0 {
 			s.twins.observe(seen)
+		}
+		if s.byGTID {
+			return true // any later event may show where a sending ends
 		}
 		// A few events beyond the suspects may be followed by an earlier run of repeats, but many end the search.
 		if isBefore(s.highest, event.Position.Log) {
@@ -309,10 +337,14 @@ func (s *search) readFirstCopies(
 	})
 }
 
-func sight(partition stream.Partition, record *schema.Record, event *schema.Event) sighting {
+func (r logReader) sight(partition stream.Partition, record *schema.Record, event *schema.Event) sighting {
+	change := event.StablePosition()
+	if r.byGTID {
+		change.Log = r.placeOf(event)
+	}
 	return sighting{
-		partition: partition, offset: record.Offset, position: event.Position, change: event.StablePosition(),
-		digest: event.Digest(), sent: sentAt(record, event), order: event.Transaction.Order,
+		partition: partition, offset: record.Offset, position: event.Position, change: change,
+		digest: event.DigestAt(change), sent: sentAt(record, event), order: event.Transaction.Order,
 	}
 }
 

@@ -35,7 +35,13 @@ type sighting struct {
 	restarts, retries int
 }
 
-// twins judges the suspects that may be twins.
+// address is a place in Kafka.
+type address struct {
+	partition stream.Partition
+	offset    int64
+}
+
+// twins is the counter for events that keep their positions.
 type twins struct {
 	suspects []sighting // in the order in which they apply
 	// seen has the events of the suspects' changes, and timeline when any event was sent.
@@ -62,13 +68,11 @@ func newTwins() *twins {
 	return &twins{seen: map[schema.Position][]*sighting{}, reads: map[stream.Partition]*partitionRead{}}
 }
 
-// suspect adds an event to be judged. All must be added before any is observed.
 func (t *twins) suspect(s sighting) {
 	t.suspects = append(t.suspects, s)
 	t.seen[s.change] = nil
 }
 
-// observe notes a partition's next event.
 func (t *twins) observe(s sighting) {
 	read := t.reads[s.partition]
 	if read == nil {
@@ -95,7 +99,6 @@ func (t *twins) observe(s sighting) {
 	}
 }
 
-// repeats reports, for each suspect, whether the table has had its row as often as its sending has.
 func (t *twins) repeats() []bool {
 	byOffset := slices.SortedFunc(slices.Values(t.suspects), func(a, b sighting) int {
 		return cmp.Compare(a.offset, b.offset)
@@ -105,20 +108,16 @@ func (t *twins) repeats() []bool {
 	}
 	slices.SortFunc(t.timeline, func(a, b moment) int { return cmp.Compare(a.sent, b.sent) })
 
-	type record struct {
-		partition stream.Partition
-		offset    int64
-	}
-	suspected := map[record]*sighting{}
+	suspected := map[address]*sighting{}
 	for _, s := range t.suspects {
-		suspected[record{s.partition, s.offset}] = nil
+		suspected[address{s.partition, s.offset}] = nil
 	}
 	var rows rowCounts
 	for _, sightings := range t.seen {
 		t.divide(sightings)
 		for _, s := range sightings {
-			if _, isSuspect := suspected[record{s.partition, s.offset}]; isSuspect {
-				suspected[record{s.partition, s.offset}] = s
+			if _, isSuspect := suspected[address{s.partition, s.offset}]; isSuspect {
+				suspected[address{s.partition, s.offset}] = s
 			} else {
 				rows.add(s)
 			}
@@ -126,7 +125,7 @@ func (t *twins) repeats() []bool {
 	}
 	repeats := make([]bool, len(t.suspects))
 	for at, s := range t.suspects {
-		if seen := suspected[record{s.partition, s.offset}]; seen != nil {
+		if seen := suspected[address{s.partition, s.offset}]; seen != nil {
 			repeats[at] = !rows.add(seen)
 		}
 	}

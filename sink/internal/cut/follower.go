@@ -28,6 +28,9 @@ type follower struct {
 	// seeking is set while the table may hold events of the transactions that are being read, as when its
 	// offsets were not made by a cut.
 	seeking bool
+	// soughtUntil is the end of the run of offsets in which the seeking ended. A merged topic may have earlier
+	// transactions behind later ones there.
+	soughtUntil int64
 
 	// final is the last event of the last transaction that concerned the table, and finalRank its number.
 	final     decode.Place
@@ -234,14 +237,15 @@ func (f *follower) pass(end *End) bool {
 		return f.isPast(end)
 	}
 
-	for f.head != nil && (f.head.place().Transaction == id || !f.seeking && f.count(id) < wanted) {
+	seeking := f.seeking || end.Offset < f.soughtUntil
+	for f.head != nil && (f.head.place().Transaction == id || !seeking && f.count(id) < wanted) {
 		f.step()
 	}
 	count := f.count(id)
 	late := func() bool { return f.isCaughtUp(f.lastSeen) || f.newest > end.Time+q.Grace.Microseconds() }
 	switch {
 	case count >= wanted && (!others || f.isPast(end)):
-	case f.seeking && (f.head != nil || late()): // the table has the rest already
+	case seeking && (f.head != nil || late()): // the table has the rest already
 	case q.doubt != 0 && late():
 		q.doubt = max(q.doubt, end.Time+q.Timeout.Microseconds())
 	default:
@@ -249,6 +253,7 @@ func (f *follower) pass(end *End) bool {
 	}
 	if f.seeking && count > 0 {
 		f.noteFound(count >= wanted)
+		f.soughtUntil = (end.Offset/f.markers.Grain + 1) * f.markers.Grain
 	}
 	// In a merged topic, an END may come after that of a later transaction.
 	if last, rank := f.close(id); count > 0 && (f.markers.Grain == 1 || rank > f.finalRank) {
@@ -262,7 +267,7 @@ func (f *follower) pass(end *End) bool {
 // missing, or the first event of a source table that is not yet known to be this table's.
 func (f *follower) isPast(end *End) bool {
 	later := len(f.open) > 1 || len(f.open) == 1 && f.open[end.Transaction] == nil
-	beforeStop := f.stop != nil && f.stop.stoppedIn != end.Transaction && f.open[end.Transaction] != nil
+	beforeStop := f.stop != nil && f.stop.stop.Transaction != end.Transaction && f.open[end.Transaction] != nil
 	return f.head != nil || later || beforeStop || f.isCaughtUp(f.lastSeen)
 }
 

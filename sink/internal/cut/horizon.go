@@ -46,7 +46,8 @@ func (q *Queue) Look(now time.Time, force bool) Outlook {
 		complete := true
 		for subqueue, bound := range o.bounds {
 			o.horizon = min(o.horizon, bound)
-			complete = complete && (subqueue.ended || subqueue.stopped)
+			// The next owner of a partition that is handed over can still wait for what is late.
+			complete = complete && (subqueue.ended && subqueue.Finite || subqueue.stopped)
 		}
 		o.limit = o.horizon
 		switch {

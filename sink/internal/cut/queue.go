@@ -6,6 +6,7 @@
 package cut
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"sort"
@@ -20,6 +21,9 @@ const (
 	beginning = math.MinInt64
 	infinity  = math.MaxInt64
 )
+
+// waver is more than a clock goes back by unless it is set, or is another machine's.
+const waver = time.Second
 
 // Queue holds the events that one table has read and not yet handed to a commit.
 type Queue struct {
@@ -75,7 +79,7 @@ type Subqueue struct {
 	drained      time.Time
 	ended        bool
 	stopped      bool
-	stoppedIn    uint64 // the transaction of the record that stops it, or zero
+	stop         *decode.Stop // the last that it has met
 	stopFetched  time.Time
 }
 
@@ -246,7 +250,7 @@ func (s *Subqueue) Append(chunk *decode.Chunk, fetched Fetched) {
 	}
 	if len(chunk.Events) > 0 {
 		s.Pin(fetched.First)
-		s.stamp(chunk.Events)
+		s.stamp(chunk)
 		added := part{Chunk: chunk, size: chunk.Bytes(), fetched: fetched}
 		s.parts = append(s.parts, added)
 		q.bytes = q.bytes + added.size
@@ -258,17 +262,20 @@ func (s *Subqueue) Append(chunk *decode.Chunk, fetched Fetched) {
 	}
 	if chunk.Stop != nil {
 		s.stopped = true
-		s.stoppedIn = chunk.Stop.Transaction
+		s.stop = chunk.Stop
 		s.stopFetched = fetched.Last
 		s.clock = max(s.clock, chunk.Stop.Sent)
+	}
+	if q.Ordered {
+		q.yieldToStops()
 	}
 }
 
 // stamp gives every event a time of sending. An event without an envelope has its record's timestamp.
 // Tombstones and bad records never have one, so among envelopes they go with the event before.
-func (s *Subqueue) stamp(events []decode.Event) {
-	for i := range events {
-		e := &events[i]
+func (s *Subqueue) stamp(chunk *decode.Chunk) {
+	for i := range chunk.Events {
+		e := &chunk.Events[i]
 		if !e.Has(decode.Tombstone) && e.Kind != decode.Letter {
 			s.byRecordTime = !e.Has(decode.Enveloped)
 		}
@@ -276,6 +283,10 @@ func (s *Subqueue) stamp(events []decode.Event) {
 			e.Sent = e.Time
 		}
 		if s.queue.Ordered {
+			if e.Has(decode.Enveloped) && e.Sent+waver.Microseconds() < s.clock {
+				e.Flags |= decode.SetBack
+				chunk.SetBackTo = min(cmp.Or(chunk.SetBackTo, e.Sent), e.Sent)
+			}
 			e.Sent = max(e.Sent, s.clock) // no clock overrules the offsets
 		}
 		s.clock = e.Sent

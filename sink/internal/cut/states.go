@@ -51,7 +51,7 @@ func (f *follower) noteState() {
 		f.whole = &state{rank: f.rank}
 	}
 	s := f.whole
-	s.exact, s.Topic, s.TopicID = !f.seeking, f.markers.Topic, f.markers.TopicID
+	s.exact, s.Topic, s.TopicID = !f.seeking && f.next >= f.soughtUntil, f.markers.Topic, f.markers.TopicID
 	s.Grain, s.Since, s.Next = f.markers.Grain, f.since, f.next
 	s.Through, s.Outside = f.through, f.outside
 	s.Last, s.LastOrder = f.final.Transaction, f.final.Order

@@ -81,6 +81,7 @@ func (b *builder) reject(item *stream.Item, event *schema.Event, err error) {
 	b.chunk.Stop = &Stop{Cause: err, Sent: item.Record.Time.UnixMicro()}
 	if event != nil {
 		b.chunk.Stop.Sent = cmp.Or(event.Sent, b.chunk.Stop.Sent)
+		b.chunk.Stop.Position, b.chunk.Stop.Log = event.Position, LogOf(event.Source)
 	}
 	if event != nil && event.Transaction.ID != "" {
 		b.chunk.Stop.Transaction = TransactionID(event.Transaction.ID)
@@ -98,7 +99,7 @@ func (b *builder) append(item *stream.Item, event *schema.Event) error {
 	case b.Table != nil && (b.needsKey(event) || b.needsMirror(event)):
 		return schema.ErrEvolve
 	case event.Op == schema.Truncate && b.Mode != Appends && (b.Mode != Undecided || b.Table == nil || b.MayMirror):
-		b.chunk.add(b.describe(item, event, Truncate), nil, &Detail{Record: b.keep(item.Record)})
+		b.chunk.add(b.describe(item, event, Truncate), nil, &Detail{Record: b.keep(item.Record), GTID: event.GTID()})
 		return nil
 	case b.Table == nil:
 		return schema.ErrEvolve
@@ -169,6 +170,10 @@ func (b *builder) appendKeyless(item *stream.Item, event *schema.Event, row *sch
 	}
 	if detail == nil {
 		detail = b.detailOf(item, &schema.Row{})
+	}
+	if gtid := event.GTID(); gtid != 0 {
+		detail = cmp.Or(detail, &Detail{})
+		detail.GTID = gtid
 	}
 	b.chunk.add(e, nil, detail)
 	return nil

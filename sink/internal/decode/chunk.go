@@ -28,6 +28,8 @@ type Chunk struct {
 	Skipped map[string]int64
 	// HasChanges is set if a table that keeps every event got one of Debezium's.
 	HasChanges bool
+	// SetBackTo is the earliest time on the connector's clock among the events that package cut marks as SetBack.
+	SetBackTo int64
 	// Discovered has, for a router, the first offset of each table that has no taker yet.
 	Discovered map[string]int64
 
@@ -48,6 +50,9 @@ type Stop struct {
 	Sent int64
 	// Transaction is the record's, or zero if that is not known.
 	Transaction uint64
+	// Position is the record's in the database log named Log, if those are known.
+	Position schema.Position
+	Log      string
 }
 
 // Source is where a change was made.
@@ -92,6 +97,7 @@ const (
 	LastRow                         // the last
 	Streaming                       // a row of such a snapshot, for which the connector has paused its stream
 	NarrowBefore                    // without a key, its before image leaves out some of the table's columns
+	SetBack                         // the connector's clock was earlier than for an event before it in its partition
 )
 
 // None stands for a row or a detail that an event does not have.
@@ -133,6 +139,8 @@ type Detail struct {
 	Record *schema.Record
 	// Cause is why a Letter is bad, or why a Delete is if its key has no row.
 	Cause *schema.BadRecordError
+	// GTID is the number of its MySQL transaction, in a table without a key.
+	GTID uint64
 }
 
 var noDetail Detail

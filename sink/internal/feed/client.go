@@ -164,9 +164,13 @@ func (c *Client) OnlyCompacts(ctx context.Context, topic string) bool {
 	return c.configs(ctx, topic)["cleanup.policy"] == "compact"
 }
 
-// TombstoneRetention returns a compacted topic's delete.retention.ms. Without permission to ask, no topic is compacted.
+// TombstoneRetention returns a compacted topic's delete.retention.ms. A topic whose settings Kafka does not tell, as
+// for lack of permission, counts as compacted, with Kafka's default.
 func (c *Client) TombstoneRetention(ctx context.Context, topic string) (retention time.Duration, compacts bool) {
 	configs := c.configs(ctx, topic)
+	if len(configs) == 0 {
+		return 24 * time.Hour, true
+	}
 	retention, err := time.ParseDuration(configs["delete.retention.ms"] + "ms") // one that overflows is for ever
 	return retention, err == nil && strings.Contains(configs["cleanup.policy"], "compact")
 }

@@ -102,28 +102,43 @@ func (c *Config) read(
 }
 
 // readOffsets returns the head and its checkpoint. It puts back offsets which others have expired, if
-// the rows can tell them (rule 6).
+// earlier metadata or else the rows can tell them (rule 6).
 func (c *Config) readOffsets(ctx context.Context, log *slog.Logger) (*lake.Head, lake.Checkpoint, error) {
 	head, err := c.Table.Head(ctx)
 	if err != nil {
 		return nil, lake.Checkpoint{}, err
 	}
 	checkpoint, err := head.Checkpoint(c.Commit.Sink)
-	if !errors.Is(err, lake.ErrOffsetsLost) || c.checkOrigins(head) != nil {
+	if !errors.Is(err, lake.ErrOffsetsLost) {
 		return head, checkpoint, err
 	}
 	head, err = c.Table.Commit(ctx, func(ctx context.Context, head *lake.Head) (*lake.Change, error) {
 		if _, err := head.Checkpoint(c.Commit.Sink); !errors.Is(err, lake.ErrOffsetsLost) {
 			return nil, err
 		}
-		log.Warn("the snapshots with the table's offsets have been expired; reading the offsets from its rows")
-		return batch.RecoverOffsets(ctx, head, c.Commit.Sink, c.Consumes)
+		return c.recoverOffsets(ctx, log, head)
 	})
 	if err != nil {
 		return nil, lake.Checkpoint{}, err
 	}
 	checkpoint, err = head.Checkpoint(c.Commit.Sink)
 	return head, checkpoint, err
+}
+
+// recoverOffsets returns the change that gives a head its lost offsets back, or nil if nothing tells them.
+func (c *Config) recoverOffsets(ctx context.Context, log *slog.Logger, head *lake.Head) (*lake.Change, error) {
+	traced, err := head.TraceCheckpoint(ctx, c.Commit.Sink)
+	switch {
+	case err == nil:
+		log.Info("the snapshots with the table's offsets have been expired; taking the offsets from earlier metadata")
+		return &lake.Change{Checkpoints: map[string]lake.Checkpoint{c.Commit.Sink: traced}}, nil
+	case !errors.Is(err, lake.ErrOffsetsLost):
+		return nil, err
+	case c.checkOrigins(head) == nil:
+		log.Warn("the snapshots with the table's offsets have been expired; reading the offsets from its rows")
+		return batch.RecoverOffsets(ctx, head, c.Commit.Sink, c.Consumes)
+	}
+	return nil, nil
 }
 
 // checkOrigins returns why the table's offsets cannot be read from its rows, or nil.

@@ -1,0 +1,51 @@
+package consumer
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/zeebo/xxh3"
+
+	"frazil/sink/internal/stream"
+)
+
+// An event is PARTITION:GTID:FILE:POSITION:ROW, in the order in which they apply. Suspects end in a question mark,
+// and those that are repeats in an exclamation mark.
+func TestRepeatsAreCountedByGTID(t *testing.T) {
+	for name, story := range map[string]string{
+		"a restart":                     "0:1:7:10:a 0:2:7:20:a 0:1:7:10:a! 0:2:7:20:a!",
+		"a failover":                    "0:1:7:10:a 0:2:7:20:a 0:1:3:55:a! 0:2:3:65:a! 0:2:3:66:a?",
+		"a failover among twins":        "0:1:7:10:a 1:1:7:11:a 1:1:9:40:a! 0:1:9:41:a! 0:1:9:42:a?",
+		"a twin that the crash lost":    "0:1:7:10:a 0:2:7:20:b 1:1:7:11:a? 1:2:7:20:b!",
+		"a twin behind its repeat":      "0:1:7:10:a 0:1:7:10:a! 0:1:7:11:a",
+		"a first copy that comes last":  "0:1:9:40:a 1:1:7:10:a!",
+		"a file of the same number":     "0:1:7:10:a 0:2:7:20:b 0:1:7:13:a! 0:2:7:23:b! 0:2:7:24:b?",
+		"a restart inside twins":        "0:1:7:10:a 0:1:7:11:a 0:1:7:11:a! 0:1:7:12:a?",
+		"a way back to the same number": "0:1:7:10:a 0:1:2:10:a! 0:1:7:13:a!",
+	} {
+		t.Run(name, func(t *testing.T) {
+			judge, next := newRecount(!strings.Contains(" "+story, " 1:")), map[int32]int64{}
+			var all []sighting
+			var want []bool
+			for word := range strings.FieldsSeq(story) {
+				s := sighting{partition: stream.Partition{Topic: "t"}}
+				var row rune
+				_, err := fmt.Sscanf(word, "%d:%d:%d:%d:%c", &s.partition.Number, &s.change.Log[0], &s.position.Log[0], &s.position.Log[1], &row)
+				require.NoError(t, err)
+				s.offset, s.digest = next[s.partition.Number], xxh3.HashString128(fmt.Sprint(s.change, row))
+				next[s.partition.Number]++
+				all = append(all, s)
+				if strings.ContainsAny(word, "?!") {
+					judge.suspect(s)
+					want = append(want, strings.HasSuffix(word, "!"))
+				}
+			}
+			for _, s := range all {
+				judge.observe(s)
+			}
+			require.Equal(t, want, judge.repeats())
+		})
+	}
+}
