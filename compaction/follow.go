@@ -81,9 +81,9 @@ func (f *Follower) round(ctx context.Context, since time.Time) (soon bool) {
 	now := r.now()
 	sweepEvery := min(r.orphanAge()/3, 24*time.Hour)
 	if head.UUID() != f.uuid {
-		// Tables take turns at their first sweep, rather than all listing their files at start.
+		// Tables take turns at their first sweep, so that a process which restarts often sweeps no more than any.
 		f.uuid = head.UUID()
-		f.nextOrphan = now.Add(rand.N(min(sweepEvery, time.Hour) + 1))
+		f.nextOrphan = now.Add(rand.N(sweepEvery + 1))
 	}
 	idleLimit := min(idleRounds*f.options.Interval, r.expiry(head).MaxAge)
 	fingerprint := fingerprintOf(head)

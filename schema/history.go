@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -139,10 +140,11 @@ type mark struct {
 	Position  Position `json:"position"`
 	Sent      int64    `json:"sent,omitempty"`
 	Snapshot  bool     `json:"snapshot,omitempty"`
+	GTID      uint64   `json:"gtid,omitempty"`
 }
 
 func markOf(e *Event) mark {
-	at := mark{e.Source.Name, e.Source.Server, e.Position, e.Sent, e.Code == 'r' || e.Source.Snapshot != ""}
+	at := mark{e.Source.Name, e.Source.Server, e.Position, e.Sent, e.IsSnapshot(), e.GTID()}
 	if e.Source.Connector == "postgresql" {
 		// A migration locks its table, so a change's own place orders it. The commit before it is not always sent.
 		at.Position.Log = [3]uint64{e.Position.Log[1]}
@@ -161,6 +163,9 @@ func (m mark) compareLogs(other mark) (order int, ok bool) {
 	if m.Snapshot || other.Snapshot || m.Connector != other.Connector || m.Server != other.Server ||
 		m.Position.Log == [3]uint64{} || other.Position.Log == [3]uint64{} {
 		return 0, false
+	}
+	if m.GTID != 0 && other.GTID != 0 { // positions change with a failover
+		return cmp.Compare(m.GTID, other.GTID), true
 	}
 	return slices.Compare(m.Position.Log[:], other.Position.Log[:]), true
 }

@@ -7,10 +7,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/twmb/avro"
 	"github.com/twmb/avro/atype"
 	"github.com/twmb/avro/ocf"
+	"github.com/zeebo/xxh3"
 )
 
 // A newer writer may put fields into manifests and manifest lists that iceberg-go does not know. It
@@ -37,9 +39,28 @@ type storedEntry struct {
 	values map[string]any
 }
 
+// plainSchemas has the hashes of the schemas that have no unknown field: one for each writer and partition type.
+// Parsing a schema is most of the work of reading a small file.
+var plainSchemas sync.Map
+
+var fileHeader = sync.OnceValue(func() *avro.Schema {
+	return avro.MustParse(`{"type": "record", "name": "header", "fields": [
+		{"name": "magic", "type": {"type": "fixed", "name": "magic", "size": 4}},
+		{"name": "meta", "type": {"type": "map", "values": "bytes"}}]}`)
+})
+
 // stripUnknownFields returns a file as iceberg-go can read it. If that is not the file itself, it
 // also returns the entries as they were stored.
 func stripUnknownFields(file []byte) ([]byte, []*storedEntry, error) {
+	var header struct {
+		Magic [4]byte           `avro:"magic"`
+		Meta  map[string][]byte `avro:"meta"`
+	}
+	_, _ = fileHeader().Decode(file, &header) // the reader reports a damaged one
+	schemaHash := xxh3.Hash128(header.Meta["avro.schema"])
+	if _, plain := plainSchemas.Load(schemaHash); plain {
+		return file, nil, nil
+	}
 	reader, err := ocf.NewReader(bytes.NewReader(file))
 	if err != nil {
 		return nil, nil, err
@@ -47,6 +68,9 @@ func stripUnknownFields(file []byte) ([]byte, []*storedEntry, error) {
 	defer reader.Close()
 	known := reader.Schema().Root()
 	if !removeUnknownFields(known) {
+		if len(header.Meta["avro.schema"]) > 0 {
+			plainSchemas.Store(schemaHash, nil)
+		}
 		return file, nil, nil
 	}
 	records, err := decodeRecords(reader)

@@ -54,7 +54,7 @@ import org.apache.iceberg.types.Types;
 
 /**
  * Serves one Flink cluster on a loopback port. /start takes a Job as JSON and answers once it runs;
- * /await answers once it has committed all that the topic held.
+ * /await answers once it has committed all that the topic held. /follow is /start for a FlinkDatabase.
  *
  * <p>The job is what an expert would write for `orders`. Flink's debezium-json format refuses updates
  * without a `before`, so it uses the json format, whose parser skips the schema and the source block.
@@ -69,7 +69,7 @@ public class FlinkServer {
   private static final int CREATED_AT = 9;
   private static final int UPDATED_AT = 10;
 
-  private static final Schema ORDERS =
+  static final Schema ORDERS =
       new Schema(
           List.of(
               Types.NestedField.required(1, "id", Types.LongType.get()),
@@ -86,11 +86,12 @@ public class FlinkServer {
               Types.NestedField.optional(12, "version", Types.IntegerType.get())),
           Set.of(1));
 
-  private static final String EVENT =
+  static final String ORDER =
       """
-      ROW<payload ROW<before ROW<id BIGINT>, after ROW<
-        id BIGINT, order_ref STRING, customer_id STRING, tracking_code STRING, status STRING, quantity INT,
-        total BYTES, gift BOOLEAN, note STRING, created_at TIMESTAMP_LTZ(6), updated_at BIGINT, version INT>>>""";
+      ROW<id BIGINT, order_ref STRING, customer_id STRING, tracking_code STRING, status STRING, quantity INT,
+        total BYTES, gift BOOLEAN, note STRING, created_at TIMESTAMP_LTZ(6), updated_at BIGINT, version INT>""";
+
+  private static final String EVENT = "ROW<payload ROW<before ROW<id BIGINT>, after " + ORDER + ">>";
 
   private final MiniCluster cluster;
   private JobID running;
@@ -110,7 +111,7 @@ public class FlinkServer {
             new MiniClusterConfiguration.Builder()
                 .setConfiguration(settings)
                 .setCommonBindAddress("127.0.0.1")
-                .setNumSlotsPerTaskManager(Runtime.getRuntime().availableProcessors())
+                .setNumSlotsPerTaskManager(Math.max(Runtime.getRuntime().availableProcessors(), FlinkDatabase.COMMITTERS))
                 .build());
     cluster.start();
   }
@@ -126,6 +127,7 @@ public class FlinkServer {
     try {
       switch (exchange.getRequestURI().getPath()) {
         case "/start" -> start(new ObjectMapper().readValue(exchange.getRequestBody(), Job.class));
+        case "/follow" -> submit(new ObjectMapper().readValue(exchange.getRequestBody(), FlinkDatabase.class).environment());
         case "/await" -> cluster.requestJobResult(running).get().toJobExecutionResult(getClass().getClassLoader());
         default -> {}
       }
@@ -162,7 +164,10 @@ public class FlinkServer {
     DataStream<RowData> events = environment.fromSource(source, WatermarkStrategy.noWatermarks(), "events");
     DataStream<RowData> rows = isJson ? events.map(FlinkServer::row, orders) : events;
     FlinkSink.forRowData(rows).tableLoader(table(job)).upsert(true).append();
+    submit(environment);
+  }
 
+  private void submit(StreamExecutionEnvironment environment) throws Exception {
     running = cluster.submitJob(environment.getStreamGraph().getJobGraph()).get().getJobID();
     while (isStarting(cluster.getExecutionGraph(running).get())) {
       Thread.sleep(50);
@@ -205,7 +210,7 @@ public class FlinkServer {
   }
 
   /** Gives the total and the time of the update the types of their columns. */
-  private static RowData withTypes(GenericRowData row) {
+  static RowData withTypes(GenericRowData row) {
     row.setField(TOTAL, DecimalData.fromUnscaledLong(new BigInteger(row.getBinary(TOTAL)).longValueExact(), 12, 2));
     long micros = row.getLong(UPDATED_AT);
     row.setField(UPDATED_AT, TimestampData.fromEpochMillis(Math.floorDiv(micros, 1000), Math.floorMod(micros, 1000) * 1000));

@@ -6,10 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -27,6 +24,8 @@ const (
 	keepSnapshots  = 6 * time.Hour
 )
 
+const databaseTopics = `shop\.public\..*`
+
 func init() {
 	register("database", "a whole database in steady state, on S3 and Glue in memory", func(flags *flag.FlagSet) func(context.Context, *rig) error {
 		var b databaseBench
@@ -37,6 +36,7 @@ func init() {
 		flags.DurationVar(&b.length, "for", 10*time.Minute, "the time to measure")
 		flags.DurationVar(&b.latency, "latency", 30*time.Millisecond, "added to each request")
 		flags.BoolVar(&b.aged, "aged", true, "give the tables as many snapshots as they would have after a day")
+		flags.BoolVar(&b.alone, "alone", false, "leave out Flink and Spark, which need a JDK and Maven")
 		return func(ctx context.Context, r *rig) error {
 			b.rig = r
 			return b.run(ctx)
@@ -48,12 +48,13 @@ type databaseBench struct {
 	*rig
 	tables, rows, rate      int
 	warmUp, length, latency time.Duration
-	aged                    bool
+	aged, alone             bool
 
 	database *workload.Database
 	aws      *cloud.Meter
 	producer *broker.Client
 	name     string // of the state folder and the log
+	peers    *databasePeers
 }
 
 func (b *databaseBench) eventsIn(span time.Duration) int {
@@ -61,10 +62,15 @@ func (b *databaseBench) eventsIn(span time.Duration) int {
 }
 
 func (b *databaseBench) sinkArgs() []string {
-	return append(b.aws.Flags(), "--topics-regex", `shop\.public\..*`, "--listen", "off")
+	return append(b.aws.Flags(), "--topics-regex", databaseTopics, "--listen", "off")
 }
 
 func (b *databaseBench) run(ctx context.Context) error {
+	if !b.alone {
+		if err := b.startRealBroker(ctx); err != nil {
+			return err
+		}
+	}
 	kafka, err := b.broker()
 	if err != nil {
 		return err
@@ -78,10 +84,18 @@ func (b *databaseBench) run(ctx context.Context) error {
 	if err := b.fill(ctx); err != nil {
 		return err
 	}
-	if err := b.follow(ctx); err != nil {
+	if !b.alone {
+		if b.peers, err = b.startPeers(ctx); err != nil {
+			return err
+		}
+		defer b.peers.close()
+	}
+	hours, err := b.follow(ctx)
+	if err != nil {
 		log, _ := os.ReadFile(b.name + ".log")
 		return fmt.Errorf("%w\n%s", err, log[max(0, len(log)-4000):])
 	}
+	defer func() { b.report(hours) }()
 	for _, orders := range b.database.Tables {
 		t, err := check.OpenAt(ctx, orders.Table(), b.aws.MetadataLocation(orders.Table()), b.aws.Read)
 		if err == nil {
@@ -91,7 +105,17 @@ func (b *databaseBench) run(ctx context.Context) error {
 			return fmt.Errorf("check %s: %w", orders.Table(), err)
 		}
 	}
-	return nil
+	if b.alone {
+		return nil
+	}
+	if err := b.peers.finish(ctx); err != nil {
+		return err
+	}
+	round, err := b.peers.maintain(ctx)
+	if err == nil {
+		hours = append(hours, hours[1].with(round))
+	}
+	return err
 }
 
 // fill gives the tables their first rows, and their history.
@@ -109,34 +133,29 @@ func (b *databaseBench) fill(ctx context.Context) error {
 			return err
 		}
 	}
-	if _, _, err := b.frazil(ctx, b.name, append([]string{"run", "--until-caught-up"}, b.sinkArgs()...)...); err != nil || !b.aged {
+	if _, _, err := b.frazil(ctx, b.name, append([]string{"run", "--until-caught-up"}, b.sinkArgs()...)...); err != nil {
 		return err
 	}
-	for i := range b.tables {
-		if err := b.age(i); err != nil {
-			return err
-		}
-	}
-	return nil
+	return b.ageAll(b.aws)
 }
 
-// follow runs frazil beside the database, and reports what the time after the warm-up has cost.
-func (b *databaseBench) follow(ctx context.Context) (err error) {
+// follow runs frazil beside the database, and returns what the time after the warm-up has cost it, and Flink.
+func (b *databaseBench) follow(ctx context.Context) (_ []hour, err error) {
 	frazil, err := b.command(ctx, b.name, append([]string{"run"}, b.sinkArgs()...)...)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if b.profile != "" {
 		frazil.Args = append(frazil.Args, "--cpu-profile", b.profile)
 	}
 	log, err := os.Create(b.name + ".log")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer log.Close()
 	frazil.Stderr = log
 	if err := frazil.Start(); err != nil {
-		return err
+		return nil, err
 	}
 	// A process that has died would be waited for in vain.
 	ctx, exited := context.WithCancelCause(ctx)
@@ -150,26 +169,45 @@ func (b *databaseBench) follow(ctx context.Context) (err error) {
 		err = cmp.Or(err, <-ended)
 	}()
 
-	if _, err := b.change(ctx, b.warmUp); err != nil {
-		return err
+	if err := b.change(ctx, b.warmUp); err != nil {
+		return nil, err
 	}
-	b.aws.TakeUsage()
-	var changed int64
-	spent, err := measureProcess(frazil.Process.Pid, func() (err error) {
-		changed, err = b.change(ctx, b.length)
-		return err
-	})
-	if err == nil {
-		b.report(spent, b.aws.TakeUsage(), changed)
+	sides := []side{{"frazil", frazil.Process.Pid, b.aws}}
+	if b.peers != nil {
+		sides = append(sides, side{"Flink", b.peers.flink.PID(), b.peers.aws})
 	}
-	return err
+	hours, err := b.measure(sides, func() error { return b.change(ctx, b.length) })
+	if err != nil {
+		return nil, err
+	}
+	return hours, b.awaitGroup(ctx, "frazil")
 }
 
-// change changes the database for a span of time, and waits until the tables have it all. It returns the size of
-// the changed rows.
-func (b *databaseBench) change(ctx context.Context, span time.Duration) (changed int64, _ error) {
-	before, tick := b.database.Changed(), time.Tick(time.Second)
-	records := func(yield func(*kgo.Record) bool) {
+// side is a sink that follows the database.
+type side struct {
+	name string
+	pid  int
+	aws  *cloud.Meter
+}
+
+// measure returns what some work costs each of several sinks, all at once.
+func (b *databaseBench) measure(sides []side, work func() error) (hours []hour, _ error) {
+	if len(sides) == 0 {
+		return nil, work()
+	}
+	first, before := sides[0], b.database.Changed()
+	first.aws.TakeUsage()
+	spent, err := measureProcess(first.pid, func() (err error) {
+		hours, err = b.measure(sides[1:], work)
+		return err
+	})
+	return append([]hour{hourOf(first.name, spent, first.aws.TakeUsage(), b.database.Changed()-before)}, hours...), err
+}
+
+// change changes the database for a span of time.
+func (b *databaseBench) change(ctx context.Context, span time.Duration) error {
+	tick := time.Tick(time.Second)
+	return b.producer.Produce(ctx, func(yield func(*kgo.Record) bool) {
 		for range int(span.Seconds()) {
 			<-tick
 			for record := range b.database.Records(b.rate) {
@@ -178,58 +216,14 @@ func (b *databaseBench) change(ctx context.Context, span time.Duration) (changed
 				}
 			}
 		}
-	}
-	if err := b.producer.Produce(ctx, records); err != nil {
-		return 0, err
-	}
+	})
+}
+
+func (b *databaseBench) awaitGroup(ctx context.Context, group string) error {
 	for _, orders := range b.database.Tables {
-		if err := b.kafka.AwaitGroup(ctx, "frazil", orders.Topic()); err != nil {
-			return 0, err
+		if err := b.kafka.AwaitGroup(ctx, group, orders.Topic()); err != nil {
+			return err
 		}
 	}
-	return b.database.Changed() - before, nil
-}
-
-// dollars returns AWS's list price of a request in US East.
-func dollars(operation string) float64 {
-	switch {
-	case strings.HasPrefix(operation, "glue:"):
-		return 1.0 / 1e6
-	case operation == "s3:GetObject", operation == "s3:HeadObject":
-		return 0.0004 / 1000
-	case operation == "s3:DeleteObject", operation == "s3:AbortMultipartUpload":
-		return 0
-	}
-	return 0.005 / 1000
-}
-
-func (b *databaseBench) report(spent cost, usage map[cloud.Request]cloud.Usage, changed int64) {
-	const hoursInMonth = 730
-	hours := spent.wall.Hours() // more than was asked for, if the machine could not keep up
-	hourly := func(n int64) float64 { return float64(n) / hours }
-	kinds := newReport("request", "object", "an hour", "MB sent an hour", "$ a month")
-	var requests, written int64
-	var bill float64
-	for _, kind := range slices.SortedFunc(maps.Keys(usage), func(x, y cloud.Request) int {
-		return cmp.Or(cmp.Compare(x.Operation, y.Operation), cmp.Compare(x.Object, y.Object))
-	}) {
-		used := usage[kind]
-		monthly := hourly(used.Requests) * hoursInMonth * dollars(kind.Operation)
-		kinds.row("%s\t%s\t%.0f\t%.0f\t%.2f", kind.Operation, kind.Object, hourly(used.Requests), hourly(used.Sent)/1e6, monthly)
-		requests, bill = requests+used.Requests, bill+monthly
-		if kind.Object != "" {
-			written += used.Sent
-		}
-	}
-	kinds.print()
-	fmt.Println()
-
-	// A process that falls behind leaves commits out, which would flatter it. So they are shown.
-	commits := usage[cloud.Request{Operation: "glue:UpdateTable"}].Requests
-	totals := newReport("events a second", "commits a table and interval", "CPU ms a commit", "CPU s an hour", "peak MiB",
-		"requests an hour", "bytes written a byte of change", "$ a month")
-	totals.row("%.0f\t%.2f\t%.1f\t%.0f\t%d\t%.0f\t%.1f\t%.0f", hourly(int64(b.eventsIn(b.length)))/time.Hour.Seconds(),
-		hourly(commits)*commitInterval.Hours()/float64(b.tables), 1000*spent.cpu.Seconds()/float64(commits),
-		spent.cpu.Seconds()/hours, spent.peakMiB(), hourly(requests), float64(written)/float64(changed), bill)
-	totals.print()
+	return nil
 }

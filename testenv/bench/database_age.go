@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"time"
+
+	"frazil/testenv/cloud"
 )
 
 // maxSnapshots is frazil's default.
@@ -17,12 +19,21 @@ const maxSnapshots = 500
 
 var nextOffset = regexp.MustCompile(`"next":\{"0":\d+\}`)
 
+func (b *databaseBench) ageAll(aws *cloud.Meter) error {
+	for table := 0; b.aged && table < b.tables; table++ {
+		if err := b.age(aws, table); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // age gives a table the history that it would have after a day, which no run is long enough to make. The older
 // snapshots are copies of its first, each with a manifest list of its own. Expiry waits until a tenth of them can
 // go, so tables get up to a ninth more than they keep.
-func (b *databaseBench) age(table int) error {
-	location := b.aws.MetadataLocation(b.database.Tables[table].Table())
-	stored, err := b.aws.Read(location)
+func (b *databaseBench) age(aws *cloud.Meter, table int) error {
+	location := aws.MetadataLocation(b.database.Tables[table].Table())
+	stored, err := aws.Read(location)
 	if err != nil {
 		return err
 	}
@@ -34,7 +45,7 @@ func (b *databaseBench) age(table int) error {
 	}
 	snapshots, log := metadata["snapshots"].([]any), metadata["snapshot-log"].([]any)
 	first := snapshots[0].(map[string]any)
-	list, err := b.aws.Read(first["manifest-list"].(string))
+	list, err := aws.Read(first["manifest-list"].(string))
 	if err != nil {
 		return err
 	}
@@ -48,7 +59,9 @@ func (b *databaseBench) age(table int) error {
 	chanceOfChange := 1 - math.Exp(-float64(b.eventsIn(commitInterval))*b.database.Share(table))
 	child, model, summary := first, maps.Clone(first), maps.Clone(first["summary"].(map[string]any))
 	// A sink that starts looks back to where its offsets last moved.
-	summary["frazil.offsets"] = nextOffset.ReplaceAllString(summary["frazil.offsets"].(string), `"next":{"0":1}`)
+	if offsets, isFrazils := summary["frazil.offsets"].(string); isFrazils {
+		summary["frazil.offsets"] = nextOffset.ReplaceAllString(offsets, `"next":{"0":1}`)
+	}
 	model["summary"] = summary
 	for ago := time.Duration(0); float64(ago) < excess*float64(keepSnapshots); ago += commitInterval {
 		if random.Float64() > chanceOfChange || float64(len(snapshots)) > excess*maxSnapshots {
@@ -57,13 +70,13 @@ func (b *databaseBench) age(table int) error {
 		older, id, when := maps.Clone(model), random.Int64(), at-ago.Milliseconds()
 		older["snapshot-id"], older["timestamp-ms"], older["sequence-number"] = id, when, 0
 		older["manifest-list"] = fmt.Sprintf("%s/metadata/snap-%d-0-%036x.avro", metadata["location"], id, id)
-		b.aws.Write(older["manifest-list"].(string), list)
+		aws.Write(older["manifest-list"].(string), list)
 		child["parent-snapshot-id"], child = id, older
 		snapshots = slices.Insert(snapshots, 0, any(older))
 		log = slices.Insert(log, 0, any(map[string]any{"snapshot-id": id, "timestamp-ms": when}))
 	}
 	metadata["snapshots"], metadata["snapshot-log"] = snapshots, log
 	stored, err = json.Marshal(metadata)
-	b.aws.Write(location, stored)
+	aws.Write(location, stored)
 	return err
 }

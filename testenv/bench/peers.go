@@ -13,8 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"frazil/testenv/broker"
-	"frazil/testenv/stack"
 	"frazil/testenv/workload"
 )
 
@@ -77,10 +75,9 @@ type peersBench struct {
 	heap                         string
 	alone, noSpark               bool
 
-	figures   figures
-	startUp   cost             // of frazil
-	orders    *workload.Orders // in the topic that the sinks share, once that is made
-	brokerPID int
+	figures figures
+	startUp cost             // of frazil
+	orders  *workload.Orders // in the topic that the sinks share, once that is made
 }
 
 func (b *peersBench) run(ctx context.Context, rows []string, chart string) (err error) {
@@ -150,29 +147,10 @@ func (b *peersBench) lessStartUp(spent cost, err error) (cost, error) {
 	return spent, err
 }
 
-// emptyFolder makes a new folder.
-func (b *peersBench) emptyFolder(name string) (string, error) {
-	folder := b.folder(name)
-	return folder, os.Mkdir(folder, 0o777)
-}
-
 // createRealTopic is createTopic on Apache Kafka, which it starts if need be.
 func (b *peersBench) createRealTopic(ctx context.Context, orders *workload.Orders, events int) error {
-	if b.kafka == nil {
-		folder, err := b.emptyFolder("kafka")
-		if err != nil {
-			return err
-		}
-		kafka, err := stack.StartKafka(ctx, folder, nil)
-		if err != nil {
-			return err
-		}
-		client, err := broker.Dial(kafka.Addr)
-		if err != nil {
-			kafka.Kill()
-			return err
-		}
-		b.kafka, b.brokerPID, b.stopKafka = client, kafka.PID(), func() { client.Close(); kafka.Kill() }
+	if err := b.startRealBroker(ctx); err != nil {
+		return err
 	}
 	return b.createTopic(ctx, orders, events)
 }

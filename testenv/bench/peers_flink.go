@@ -2,7 +2,7 @@ package main
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"fmt"
 	"net"
 	"net/http"
@@ -14,8 +14,8 @@ import (
 	"frazil/testenv/tools"
 )
 
-//go:embed FlinkServer.java
-var flinkServer []byte
+//go:embed Flink*.java
+var flinkSources embed.FS
 
 // flink is a real Flink cluster in one process, which runs one job at a time.
 type flink struct {
@@ -35,8 +35,9 @@ type flinkJob struct {
 	AvroSchema  string `json:"avroSchema,omitempty"`
 }
 
-func (b *peersBench) startFlink(ctx context.Context, jvm []string) (*flink, error) {
-	folder, err := b.emptyFolder("flink")
+// startFlink starts a cluster, perhaps with the jars in some more folders.
+func (r *rig) startFlink(ctx context.Context, jvm []string, moreJars ...string) (*flink, error) {
+	folder, err := r.emptyFolder("flink")
 	if err != nil {
 		return nil, err
 	}
@@ -44,11 +45,15 @@ func (b *peersBench) startFlink(ctx context.Context, jvm []string) (*flink, erro
 	if err != nil {
 		return nil, err
 	}
+	classPath := folder
+	for _, jars := range append([]string{jars}, moreJars...) {
+		classPath += ":" + filepath.Join(jars, "*")
+	}
 	// Flink loads a job's classes by name, so they cannot be run from source.
-	source, classPath := filepath.Join(folder, "FlinkServer.java"), folder+":"+filepath.Join(jars, "*")
-	if err := os.WriteFile(source, flinkServer, 0o666); err != nil {
+	if err := os.CopyFS(folder, flinkSources); err != nil {
 		return nil, err
 	}
+	source := filepath.Join(folder, "FlinkServer.java")
 	if output, err := exec.CommandContext(ctx, "javac", "-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", classPath, source).CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("compile %s: %w\n%s", source, err, output)
 	}

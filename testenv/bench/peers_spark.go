@@ -25,13 +25,17 @@ func (b *peersBench) startSpark(ctx context.Context, warehouse string) (*stack.S
 	if err != nil {
 		return nil, err
 	}
-	return stack.StartSpark(ctx, folder, stack.SparkOptions{Warehouse: warehouse, JVM: throughputJVM("6g"), Conf: map[string]string{
+	return stack.StartSpark(ctx, folder, stack.SparkOptions{Warehouse: warehouse, JVM: throughputJVM("6g"), Conf: sparkForThroughput()})
+}
+
+func sparkForThroughput() map[string]string {
+	return map[string]string{
 		"spark.master":                 "local[*]",
 		"spark.sql.shuffle.partitions": strconv.Itoa(runtime.NumCPU()),
 
 		"spark.sql.iceberg.compression-codec": "zstd",
 		"spark.sql.iceberg.compression-level": zstdLevel,
-	}})
+	}
 }
 
 // query returns what a statement cost, and its only row.
@@ -86,7 +90,7 @@ func (b *peersBench) writeTwice(ctx context.Context, warehouse, flinkTable strin
 
 // scanQuery reads eight of the twelve columns, which hold most of the bytes.
 const scanQuery = `SELECT count(*) AS count, sum(id * version) AS versions, sum(quantity) AS quantities,
-	sum(crc32(concat(order_ref, customer_id, tracking_code, status, coalesce(note, '')))) AS texts FROM frazil.`
+	sum(crc32(concat(order_ref, customer_id, tracking_code, status, coalesce(note, '')))) AS texts FROM `
 
 // scanAnswer is what the model answers to scanQuery.
 func scanAnswer(orders *workload.Orders) map[string]any {
@@ -120,7 +124,7 @@ func (b *peersBench) scan(ctx context.Context) error {
 			return err
 		}
 		run := func(bool) (cost, error) {
-			spent, row, err := query(ctx, spark, scanQuery+side.table)
+			spent, row, err := query(ctx, spark, scanQuery+"frazil."+side.table)
 			if err != nil {
 				return spent, err
 			}

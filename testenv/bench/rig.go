@@ -14,6 +14,7 @@ import (
 	"frazil/testenv/broker"
 	"frazil/testenv/check"
 	"frazil/testenv/product"
+	"frazil/testenv/stack"
 	"frazil/testenv/workload"
 )
 
@@ -25,6 +26,7 @@ type rig struct {
 	profile    string
 	extraFlags []string
 	kafka      *broker.Client
+	brokerPID  int // of Apache Kafka
 	stopKafka  func()
 	folders    int
 }
@@ -41,6 +43,12 @@ func (r *rig) folder(name string) string {
 	return filepath.Join(r.scratch, fmt.Sprintf("%s-%d", name, r.folders))
 }
 
+// emptyFolder makes a new folder.
+func (r *rig) emptyFolder(name string) (string, error) {
+	folder := r.folder(name)
+	return folder, os.Mkdir(folder, 0o777)
+}
+
 // broker returns the broker, which runs in a process of its own.
 func (r *rig) broker() (*broker.Client, error) {
 	if r.kafka == nil {
@@ -51,6 +59,28 @@ func (r *rig) broker() (*broker.Client, error) {
 		r.kafka, r.stopKafka = process.Client, func() { _ = process.Close() }
 	}
 	return r.kafka, nil
+}
+
+// startRealBroker makes Apache Kafka the broker, unless there is one.
+func (r *rig) startRealBroker(ctx context.Context) error {
+	if r.kafka != nil {
+		return nil
+	}
+	folder, err := r.emptyFolder("kafka")
+	if err != nil {
+		return err
+	}
+	kafka, err := stack.StartKafka(ctx, folder, nil)
+	if err != nil {
+		return err
+	}
+	client, err := broker.Dial(kafka.Addr)
+	if err != nil {
+		kafka.Kill()
+		return err
+	}
+	r.kafka, r.brokerPID, r.stopKafka = client, kafka.PID(), func() { client.Close(); kafka.Kill() }
+	return nil
 }
 
 // createTopic creates a workload's topic and produces its first events.

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,7 +16,7 @@ import (
 // no signature.
 type Meter struct {
 	server  *httptest.Server
-	latency time.Duration
+	latency atomic.Int64
 	s3      *s3
 	glue    *glue
 
@@ -36,13 +37,23 @@ type Request struct {
 // Usage is what the requests of one kind came to.
 type Usage struct{ Requests, Sent int64 }
 
+// Plus returns the usage with another added so many times.
+func (u Usage) Plus(other Usage, times float64) Usage {
+	return Usage{u.Requests + int64(float64(other.Requests)*times), u.Sent + int64(float64(other.Sent)*times)}
+}
+
 // StartMeter starts a meter on loopback.
 func StartMeter(latency time.Duration) *Meter {
-	m := &Meter{latency: latency, s3: newS3(), glue: newGlue(), usage: map[Request]Usage{}}
+	m := &Meter{s3: newS3(), glue: newGlue(), usage: map[Request]Usage{}}
 	m.s3.createBucket("lake")
+	m.s3.optionalMD5 = true
+	m.latency.Store(int64(latency))
 	m.server = httptest.NewServer(m)
 	return m
 }
+
+// Hurry ends the delays.
+func (m *Meter) Hurry() { m.latency.Store(0) }
 
 // Close stops the meter.
 func (m *Meter) Close() { m.server.Close() }
@@ -53,15 +64,23 @@ func (m *Meter) Flags() []string {
 		"--catalog", "s3.endpoint=" + m.server.URL, "--catalog", "glue.endpoint=" + m.server.URL}
 }
 
+// JavaProperties returns the properties that put Iceberg Java's GlueCatalog behind the meter.
+func (m *Meter) JavaProperties() map[string]string {
+	return map[string]string{
+		"warehouse": MeterBucket, "glue.endpoint": m.server.URL, "s3.endpoint": m.server.URL,
+		"s3.path-style-access": "true", "s3.chunked-encoding-enabled": "false",
+	}
+}
+
 func (m *Meter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	time.Sleep(m.latency)
+	time.Sleep(time.Duration(m.latency.Load()))
 	operation, isGlue := strings.CutPrefix(r.Header.Get("X-Amz-Target"), "AWSGlue.")
 	kind, serve := Request{s3Operation(r), objectKind(r.URL.Path)}, m.s3.ServeHTTP
 	if isGlue {
 		kind, serve = Request{Operation: "glue:" + operation}, m.serveGlue
 	}
 	m.mu.Lock()
-	m.usage[kind] = Usage{m.usage[kind].Requests + 1, m.usage[kind].Sent + r.ContentLength}
+	m.usage[kind] = m.usage[kind].Plus(Usage{1, r.ContentLength}, 1)
 	m.mu.Unlock()
 	serve(w, r)
 }

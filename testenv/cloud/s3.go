@@ -23,7 +23,7 @@ func s3Operation(r *http.Request) string {
 	names := map[string]string{"GET": "GetObject", "HEAD": "HeadObject", "PUT": "PutObject", "DELETE": "DeleteObject"}
 	switch {
 	case key == "":
-		names = map[string]string{"GET": "ListObjectsV2", "PUT": "CreateBucket"}
+		names = map[string]string{"GET": "ListObjectsV2", "PUT": "CreateBucket", "POST": "DeleteObjects"}
 	case query.Has("uploads"):
 		names = map[string]string{"POST": "CreateMultipartUpload"}
 	case query.Has("uploadId"):
@@ -43,6 +43,8 @@ type s3 struct {
 	mu      sync.Mutex
 	buckets map[string]map[string]storedObject
 	uploads map[string]map[int][]byte
+	// optionalMD5 admits uploads without Content-MD5, which frazil's all have.
+	optionalMD5 bool
 }
 
 type storedObject struct {
@@ -71,13 +73,14 @@ func (s *s3) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.mu.Unlock()
 	bucket, id, sum := s.buckets[name], query.Get("uploadId"), md5.Sum(body)
 	stored, exists := bucket[key]
+	digest := r.Header.Get("Content-Md5")
 	fail := func(status int, code string) { refuse(w, operation, status, code, code) }
 	switch {
 	case bucket == nil:
 		fail(http.StatusNotFound, "NoSuchBucket")
 	case id != "" && s.uploads[id] == nil:
 		fail(http.StatusNotFound, "NoSuchUpload")
-	case r.Method == http.MethodPut && r.Header.Get("Content-Md5") != base64.StdEncoding.EncodeToString(sum[:]):
+	case r.Method == http.MethodPut && digest != base64.StdEncoding.EncodeToString(sum[:]) && (digest != "" || !s.optionalMD5):
 		fail(http.StatusBadRequest, "BadDigest")
 	case operation == "s3:ListObjectsV2":
 		list(w, bucket, query.Get("prefix"), query.Get("delimiter"), query.Get("continuation-token"))
@@ -86,6 +89,13 @@ func (s *s3) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case operation == "s3:DeleteObject":
 		delete(bucket, key)
 		w.WriteHeader(http.StatusNoContent)
+	case operation == "s3:DeleteObjects":
+		var named struct{ Object []struct{ Key string } }
+		_ = xml.Unmarshal(body, &named)
+		for _, object := range named.Object {
+			delete(bucket, object.Key)
+		}
+		replyXML(w, http.StatusOK, "DeleteResult", struct{}{})
 	case operation == "s3:CreateMultipartUpload":
 		id = rand.Text()
 		s.uploads[id] = map[int][]byte{}

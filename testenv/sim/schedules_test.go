@@ -40,7 +40,9 @@ var rareSchedules = []struct {
 	{seeds: []uint64{2765, 3230}},               // a shard's truncate after another engine's expiry
 	{seeds: []uint64{3982, 7925, 14657, 16624}}, // an expiry between the halves of a key change
 	{seeds: []uint64{5758}},                     // a migration in the millisecond of an event in another partition
-	{seeds: []uint64{14382}},                    // the ENDs of two servers in one millisecond of a merged topic
+	{seeds: []uint64{8992, 14382}},              // the ENDs of two servers in one millisecond of a merged topic
+	{seeds: []uint64{7813}},                     // a truncate that a restart loses, after rows that it is for
+	{seeds: []uint64{19030}},                    // events from before a migration, sent again after a failover
 	{[]uint64{9816, 16920}, noExpiries},         // updates without a key that change nothing, out of their order
 	{[]uint64{2041}, noExpiries},                // a late truncate in a table without a key
 	{[]uint64{18745}, noExpiries},               // a clock that is set back among repeats without a key

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"frazil/testenv/tools"
 )
@@ -26,6 +27,8 @@ type SparkOptions struct {
 	Warehouse string
 	// Conf adds to Spark's settings, which give it one core and UTC.
 	Conf map[string]string
+	// Jars is added to the class path.
+	Jars string
 	// JVM is nil for a quick start.
 	JVM []string
 }
@@ -81,7 +84,8 @@ func StartSpark(ctx context.Context, folder string, options SparkOptions) (*Spar
 		args = append(args, "--add-opens=java.base/"+name+"=ALL-UNNAMED")
 	}
 	_, port, _ := net.SplitHostPort(addr)
-	command := exec.Command("java", append(args, "-Dio.netty.tryReflectionSetAccessible=true", "-cp", filepath.Join(jars, "*"), source, port)...)
+	classPath := strings.TrimSuffix(filepath.Join(jars, "*")+":"+options.Jars, ":")
+	command := exec.Command("java", append(args, "-Dio.netty.tryReflectionSetAccessible=true", "-cp", classPath, source, port)...)
 	command.Env = []string{"SPARK_LOCAL_IP=127.0.0.1"}
 	s := &Spark{url: "http://" + addr}
 	s.Process, err = Start(ctx, folder, command, func(ctx context.Context) error {

@@ -175,17 +175,68 @@ func (s objectStore) List(ctx context.Context, folder string, recursive bool) it
 }
 
 func (s objectStore) Create(ctx context.Context, path string) (storage.Upload, error) {
-	o := splitPath(path)
+	return &upload{ctx: ctx, store: s, object: splitPath(path)}, nil
+}
+
+// smallObject is the size up to which an object is kept until it is whole, and then sent from memory.
+const smallObject = 2 << 20
+
+// upload is an object that is being written.
+type upload struct {
+	ctx    context.Context
+	store  objectStore
+	object object
+	small  []byte
+	large  *pipedUpload
+	// ended is the result of a small object's Commit or Abort.
+	ended func() error
+}
+
+func (u *upload) Write(p []byte) (int, error) {
+	switch {
+	case u.ended != nil:
+		return 0, fs.ErrClosed
+	case u.large == nil && len(u.small)+len(p) <= smallObject:
+		u.small = append(u.small, p...)
+		return len(p), context.Cause(u.ctx)
+	case u.large == nil:
+		u.large, u.small = u.store.startUpload(u.ctx, u.object, u.small), nil
+	}
+	return u.large.Write(p)
+}
+
+func (u *upload) Commit() error {
+	if u.large != nil {
+		return u.large.Commit()
+	}
+	if u.ended == nil {
+		u.ended = sync.OnceValue(func() error {
+			return u.object.fail(u.store.service.put(u.ctx, u.object, bytes.NewReader(u.small)))
+		})
+	}
+	return u.ended()
+}
+
+func (u *upload) Abort() {
+	if u.large != nil {
+		u.large.Abort()
+	} else if u.ended == nil {
+		u.ended = func() error { return fs.ErrClosed }
+	}
+}
+
+// startUpload begins to send an object of which the beginning is known.
+func (s objectStore) startUpload(ctx context.Context, o object, beginning []byte) *pipedUpload {
 	reader, writer := io.Pipe()
 	stop := context.AfterFunc(ctx, func() { writer.CloseWithError(context.Cause(ctx)) })
 	done := make(chan error, 1)
 	go func() {
 		defer stop()
-		err := o.fail(s.service.put(ctx, o, reader))
+		err := o.fail(s.service.put(ctx, o, io.MultiReader(bytes.NewReader(beginning), reader)))
 		reader.CloseWithError(cmp.Or(err, fs.ErrClosed))
 		done <- err
 	}()
-	return pipedUpload{pipe: writer, wait: sync.OnceValue(func() error { return <-done })}, nil
+	return &pipedUpload{pipe: writer, wait: sync.OnceValue(func() error { return <-done })}
 }
 
 // pipedUpload feeds a put that runs beside the writer.

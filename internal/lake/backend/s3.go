@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"frazil/internal/storage"
@@ -110,15 +112,23 @@ func (s *s3Service) get(ctx context.Context, o object, span byteRange) (download
 }
 
 func (s *s3Service) put(ctx context.Context, o object, content io.Reader) error {
-	var size byteCounter
-	input := s.template
-	input.Bucket = &o.bucket
-	input.Key = &o.key
-	input.Body = io.TeeReader(content, &size)
 	var client transfermanager.S3APIClient = withMD5{s.client}
 	if strings.HasSuffix(o.bucket, "--x-s3") {
 		client = s.client // Directory buckets take no MD5.
 	}
+	input := s.template
+	if whole, inMemory := content.(*bytes.Reader); inMemory { // the transfer manager would copy it twice more
+		_, err := client.PutObject(ctx, &s3.PutObjectInput{
+			Bucket: &o.bucket, Key: &o.key, Body: whole, ContentType: new("application/octet-stream"),
+			ServerSideEncryption: s3types.ServerSideEncryption(input.ServerSideEncryption),
+			SSEKMSKeyId:          input.SSEKMSKeyID,
+			StorageClass:         s3types.StorageClass(input.StorageClass),
+			ACL:                  s3types.ObjectCannedACL(input.ACL),
+		})
+		return explainS3(o, err)
+	}
+	var size byteCounter
+	input.Bucket, input.Key, input.Body = &o.bucket, &o.key, io.TeeReader(content, &size)
 	_, err := transfermanager.New(client, func(o *transfermanager.Options) {
 		o.PartSizeBytes, o.MultipartUploadThreshold, o.Concurrency = partSize, partSize, 1
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired

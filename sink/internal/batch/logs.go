@@ -28,6 +28,8 @@ type progress struct {
 	Micros int64 `json:"micros"`
 	// Behind is when the latest event was sent that followed the furthest with a lower position, and was no suspect.
 	Behind int64 `json:"behind,omitempty"`
+	// Gap is when the latest suspect was sent that proved to be a first copy.
+	Gap int64 `json:"gap,omitempty"`
 	// Rewind is the last time that the positions went back.
 	Rewind *rewind `json:"rewind,omitempty"`
 	// Resumed is the furthest event before offsets that no cut has made, at which nothing was known to be pending.

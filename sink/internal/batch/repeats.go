@@ -97,6 +97,7 @@ func (p *plan) dropRepeats(ctx context.Context, history History) error {
 			p.outcomes[s.event] = repeated
 		}
 	}
+	p.state.forgetOldLogs()
 	return nil
 }
 
@@ -136,7 +137,6 @@ func (p *plan) findSuspects(ctx context.Context, history History) (suspects []su
 			suspects = append(suspects, s)
 		}
 	}
-	p.state.forgetOldLogs()
 	return suspects, nil
 }
 
@@ -223,23 +223,31 @@ func (p *plan) dropsRepeat(s suspect) bool {
 		return isRepeat
 	}
 	partition := partitionName(p.partition(s.event))
-	table := p.source(s.event).Table
+	e, table, reached := p.event(s.event), p.source(s.event).Table, p.state.Logs[s.log]
 	if s.back {
 		run.Fresh = slices.DeleteFunc(run.Fresh, func(other string) bool { return other == partition })
 	}
 	if !isRepeat {
 		run.noteFresh(partition)
+		reached.Gap = max(reached.Gap, e.Sent)
 	}
-	hasGaps := len(run.Fresh) > 0 || p.state.Logs[s.log] != nil && p.state.Logs[s.log].Behind >= run.Sent
-	if p.event(s.event).Kind == decode.Truncate && hasGaps && !slices.Contains(run.Emptied, table) {
+	if e.Kind == decode.Truncate && p.hasGaps(s) && !slices.Contains(run.Emptied, table) {
 		run.Emptied = append(run.Emptied, table)
 	}
 	overtaken := p.Mode == decode.Upserts && p.verdicts[s.event] == Repeat && p.hasFreshEvent(run, partition)
-	e := p.event(s.event)
 	if overtaken && (e.Has(decode.MovesIn|decode.MovesOut) || len(p.detail(s.event).Unavailable) > 0) {
 		p.reordered = true
 	}
 	return isRepeat && !overtaken && !slices.Contains(run.Emptied, table)
+}
+
+// hasGaps reports whether rows that a truncate is for may have come since its first copy, also in an earlier run
+// that did not get as far as it.
+func (p *plan) hasGaps(truncate suspect) bool {
+	run, reached, i := truncate.rewind, p.state.Logs[truncate.log], truncate.event
+	applied := p.state.Truncates[scope(p.source(i).Table, p.partition(i).Topic)].Sent
+	return len(run.Fresh) > 0 || reached.Behind >= run.Sent ||
+		reached.Gap > max(applied, run.Sent-rewindMemory.Microseconds())
 }
 
 // hasFreshEvent reports whether a partition has applied an event of a run. After a failover, one restart makes a run

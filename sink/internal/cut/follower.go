@@ -135,6 +135,7 @@ func (f *follower) walkPages() (blocked bool) {
 			f.lastTime = max(f.lastTime, end.Time)
 			f.lastSeen = page.Seen
 			f.noteState()
+			f.takeFree() // of which there may be some, if this is the first END that the table lacks
 			f.noteInterval(end)
 			if !f.pass(end) {
 				return true

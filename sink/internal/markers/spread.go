@@ -39,15 +39,39 @@ type namedEnd struct {
 	name string
 }
 
-// compareCommits orders ENDs as they were sent. Within a millisecond the names tell: they end with a
-// position in the log, or with a serial number.
-func compareCommits(a, b namedEnd) int {
-	last := func(name string) string { return name[strings.IndexByte(name, ':')+1:] }
-	nameA, nameB := a.name, b.name
-	if strings.Count(nameA, ":") == 1 && strings.Count(nameB, ":") == 1 {
-		nameA, nameB = last(nameA), last(nameB)
+// server returns the part of a GTID that names its server, or "" for another kind of name.
+func (e namedEnd) server() string {
+	if uuid, _, isPair := strings.Cut(e.name, ":"); isPair && strings.Contains(uuid, "-") {
+		return uuid
 	}
-	return cmp.Or(cmp.Compare(a.Time, b.Time), cmp.Compare(len(nameA), len(nameB)), cmp.Compare(nameA, nameB))
+	return ""
+}
+
+// sortCommits orders ENDs as they were sent. Within a millisecond the names tell: they end with a position in the
+// log, or with a serial number. Each server has its own of those, so around a failover it takes their clocks too.
+func sortCommits(ends []namedEnd) {
+	type turn struct {
+		time   int64
+		server string
+	}
+	began := map[turn]int64{}
+	for _, end := range ends {
+		if server := end.server(); server != "" {
+			began[turn{end.Time, server}] = min(end.Micros, cmp.Or(began[turn{end.Time, server}], end.Micros))
+		}
+	}
+	last := func(name string) string { return name[strings.IndexByte(name, ':')+1:] }
+	slices.SortFunc(ends, func(a, b namedEnd) int {
+		if a.Time != b.Time {
+			return cmp.Compare(a.Time, b.Time)
+		}
+		nameA, nameB := a.name, b.name
+		if strings.Count(nameA, ":") == 1 && strings.Count(nameB, ":") == 1 {
+			nameA, nameB = last(nameA), last(nameB)
+		}
+		return cmp.Or(cmp.Compare(began[turn{a.Time, a.server()}], began[turn{b.Time, b.server()}]),
+			cmp.Compare(len(nameA), len(nameB)), cmp.Compare(nameA, nameB))
+	})
 }
 
 // merge is the making of one page, which has the milliseconds from one up to another.
@@ -192,7 +216,7 @@ func (m *merge) readPast(ctx context.Context, millis int64) error {
 // page gives the ENDs their offsets in the merged log.
 func (m *merge) page() cut.Page {
 	page := cut.Page{From: m.from * offsetsPerMilli, To: m.to * offsetsPerMilli}
-	slices.SortFunc(m.ends, compareCommits)
+	sortCommits(m.ends)
 	offset := page.From - 1
 	for _, end := range m.ends {
 		if millis := end.Time / 1000; millis < m.to {

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"slices"
 	"syscall"
 	"time"
 
@@ -119,9 +120,33 @@ func (p *Pipeline) Run(ctx context.Context, source Source) error {
 		if done {
 			return nil
 		}
-		p.wait(ctx, Earliest(wake, p.step(now)))
+		wake = Earliest(wake, p.step(now))
+		if pause := p.pause(); pause > 0 && retry.Sleep(ctx, pause) != nil {
+			break
+		}
+		p.wait(ctx, wake)
 	}
 	return context.Cause(ctx)
+}
+
+// pause returns how long to let reports gather. A step looks at every table, which with many is far more work than
+// the one report that woke it. So while they keep up with their topics, they take their steps in rounds.
+func (p *Pipeline) pause() time.Duration {
+	const perTable, fewest, roundsInInterval = 500 * time.Microsecond, 10, 200
+	if len(p.targets) < fewest || len(p.running) > 0 || slices.ContainsFunc(p.targets, (*Target).isHurried) {
+		return 0
+	}
+	return min(time.Duration(len(p.targets))*perTable, p.Interval/roundsInInterval)
+}
+
+// isHurried reports whether the target has records left to fetch, or an end of reading to come to.
+func (t *Target) isHurried() bool {
+	for _, c := range t.cursors {
+		if in := c.input; in.end != Forever || in.leaving || c.wants() && max(in.tail(), c.subqueue.Next()) < in.logEnd {
+			return true
+		}
+	}
+	return t.squeezed
 }
 
 // step starts the jobs that are due, and returns when more will be.
