@@ -141,10 +141,15 @@ type mark struct {
 	Sent      int64    `json:"sent,omitempty"`
 	Snapshot  bool     `json:"snapshot,omitempty"`
 	GTID      uint64   `json:"gtid,omitempty"`
+	// Servers are those that the table had had events from before.
+	Servers []string `json:"servers,omitempty"`
 }
 
 func markOf(e *Event) mark {
-	at := mark{e.Source.Name, e.Source.Server, e.Position, e.Sent, e.IsSnapshot(), e.GTID()}
+	at := mark{
+		Connector: e.Source.Name, Server: e.Source.Server, Position: e.Position, Sent: e.Sent,
+		Snapshot: e.IsSnapshot(), GTID: e.GTID(),
+	}
 	if e.Source.Connector == "postgresql" {
 		// A migration locks its table, so a change's own place orders it. The commit before it is not always sent.
 		at.Position.Log = [3]uint64{e.Position.Log[1]}
@@ -176,6 +181,10 @@ func (m mark) precedes(other mark) bool {
 	sentEarlier := m.Sent != 0 && m.Sent < other.Sent
 	if order, ok := m.compareLogs(other); ok {
 		return order < 0 && (sentEarlier || m.Position.Micros <= other.Position.Micros)
+	}
+	isNew := m.Server != "" && m.Server != other.Server && !slices.Contains(other.Servers, m.Server)
+	if isNew && (other.Server != "" || len(other.Servers) > 0) {
+		return sentEarlier // the server has taken over since, whatever its clock says
 	}
 	made := other.Position.Micros
 	if other.Snapshot && other.Sent != 0 {

@@ -54,6 +54,8 @@ type Stored struct {
 	Empty bool
 	// Pinned has the ids of the fields that the table is partitioned, sorted or indexed by.
 	Pinned []int
+	// Servers are those that the table has had events from, as [Source.Server] names them.
+	Servers []string
 }
 
 func newMigration(e *Event, unavailable *placeholder) *Migration {
@@ -108,6 +110,7 @@ func (m *Migration) Next(t Table, mapping Mapping, stored Stored) (Step, error) 
 	if err != nil {
 		return Step{}, err
 	}
+	m.at.Servers = stored.Servers
 	p := &migrator{
 		Migration: m, mapping: &mapping, table: t, stored: stored, history: h, fields: slices.Clone(t.Schema.Fields()),
 	}

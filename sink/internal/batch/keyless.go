@@ -76,7 +76,11 @@ func (p *plan) foldKeyless(ctx context.Context) error {
 		return err
 	}
 	// A later delete may have taken the row of a late update, in place of the equal one that the update leads to.
-	f.removeAdded(func(i int32) bool { return p.event(i).Kind == decode.Upsert && p.isLate(i) })
+	// So may it if a crash has lost the update, which is then a suspect.
+	f.removeAdded(func(i int32) bool {
+		_, suspected := p.verdicts[i]
+		return p.event(i).Kind == decode.Upsert && (suspected || p.isLate(i))
+	})
 
 	for _, hash := range slices.Sorted(maps.Keys(f.wanted)) {
 		for _, i := range f.wanted[hash] {

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	"frazil/internal/lake"
 	"frazil/schema"
 	"frazil/sink/internal/decode"
 	"frazil/sink/internal/stream"
@@ -198,6 +200,18 @@ func (p *plan) progressIn(ctx context.Context, history History, log string) (*pr
 	return p.state.Logs[log], nil
 }
 
+// Servers returns those of the database logs that a sink has given a table events of.
+func Servers(head *lake.Head, sink string) (servers []string) {
+	checkpoint, _ := head.Checkpoint(sink) // the next load reports what is wrong with it
+	state, _ := ReadState(checkpoint)
+	for _, log := range slices.Sorted(maps.Keys(state.Logs)) {
+		if server := log[strings.LastIndexByte(log, '/')+1:]; server != "" {
+			servers = append(servers, server)
+		}
+	}
+	return servers
+}
+
 func partitionName(p stream.Partition) string { return fmt.Sprint(p.Topic, ":", p.Number) }
 
 // follow moves a log's progress over an event, and reports whether that is a suspect.
@@ -236,7 +250,7 @@ func (p *plan) follow(reached *progress, i int32, log, partition string) (suspec
 		}
 		fragile := keyless || e.Has(decode.MovesIn|decode.MovesOut)
 		// After a failover, what follows it in the next log may be dropped, and must not be undone.
-		return suspect{until: reached.Time}, again && (fragile || len(p.state.Logs) > 1)
+		return suspect{until: reached.Time, since: reached.Sent}, again && (fragile || len(p.state.Logs) > 1)
 	}
 
 	beginsRun := reached.currentRun() == nil || e.Sent > run.LastSent && isBefore(position, run.Last)
@@ -248,7 +262,7 @@ func (p *plan) follow(reached *progress, i int32, log, partition string) (suspec
 		if followsFurthest {
 			reached.Behind = e.Sent
 		}
-		return suspect{until: reached.Time}, keyless
+		return suspect{until: reached.Time, since: reached.Sent}, keyless
 	}
 	run.Certain = run.Certain || certain
 	if e.Sent >= run.LastSent {

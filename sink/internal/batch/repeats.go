@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -78,6 +79,7 @@ type suspect struct {
 	event  int32
 	log    string
 	until  int64
+	since  int64   // when the furthest event before it was sent
 	rewind *rewind // nil for an event that is more likely late than sent again
 	// back is set if the positions have gone back since the suspect before it in its partition.
 	back bool
@@ -219,26 +221,31 @@ func (p *plan) offsetsAfterCut() map[stream.Partition]int64 {
 func (p *plan) dropsRepeat(s suspect) bool {
 	run := s.rewind
 	isRepeat := p.isRepeat(s.event)
-	if run == nil {
-		return isRepeat
-	}
 	partition := partitionName(p.partition(s.event))
 	e, table, reached := p.event(s.event), p.source(s.event).Table, p.state.Logs[s.log]
+	if run == nil {
+		run = &rewind{Sent: s.since} // only the runs in other logs have a say
+	}
 	if s.back {
 		run.Fresh = slices.DeleteFunc(run.Fresh, func(other string) bool { return other == partition })
 	}
-	if !isRepeat {
+	if !isRepeat && s.rewind != nil {
 		run.noteFresh(partition)
 		reached.Gap = max(reached.Gap, e.Sent)
 	}
-	if e.Kind == decode.Truncate && p.hasGaps(s) && !slices.Contains(run.Emptied, table) {
+	if e.Kind == decode.Truncate && s.rewind != nil && p.hasGaps(s) && !slices.Contains(run.Emptied, table) {
 		run.Emptied = append(run.Emptied, table)
 	}
-	overtaken := p.Mode == decode.Upserts && p.verdicts[s.event] == Repeat && p.hasFreshEvent(run, partition)
+	var hasFresh, emptied bool
+	for other := range p.runsWith(run, s.log) {
+		hasFresh = hasFresh || slices.Contains(other.Fresh, partition)
+		emptied = emptied || slices.Contains(other.Emptied, table)
+	}
+	overtaken := p.Mode == decode.Upserts && p.verdicts[s.event] == Repeat && hasFresh
 	if overtaken && (e.Has(decode.MovesIn|decode.MovesOut) || len(p.detail(s.event).Unavailable) > 0) {
 		p.reordered = true
 	}
-	return isRepeat && !overtaken && !slices.Contains(run.Emptied, table)
+	return isRepeat && !overtaken && !emptied
 }
 
 // hasGaps reports whether rows that a truncate is for may have come since its first copy, also in an earlier run
@@ -250,14 +257,17 @@ func (p *plan) hasGaps(truncate suspect) bool {
 		reached.Gap > max(applied, run.Sent-rewindMemory.Microseconds())
 }
 
-// hasFreshEvent reports whether a partition has applied an event of a run. After a failover, one restart makes a run
-// in each log that it goes back through.
-func (p *plan) hasFreshEvent(run *rewind, partition string) bool {
-	for _, reached := range p.state.Logs {
-		other := reached.Rewind
-		if other != nil && other.LastSent >= run.Sent && slices.Contains(other.Fresh, partition) {
-			return true
+// runsWith yields a run of one log, and those of other logs that are of the same restart. After a failover, one
+// restart makes a run in each log that it goes back through.
+func (p *plan) runsWith(run *rewind, log string) iter.Seq[*rewind] {
+	return func(yield func(*rewind) bool) {
+		if !yield(run) {
+			return
+		}
+		for name, reached := range p.state.Logs {
+			if other := reached.Rewind; name != log && other != nil && other.LastSent >= run.Sent && !yield(other) {
+				return
+			}
 		}
 	}
-	return slices.Contains(run.Fresh, partition)
 }

@@ -99,7 +99,7 @@ func (c *Config) nextStep(
 		return migrationStep{}, err
 	}
 	layout := c.layoutOf(head)
-	stored := schema.Stored{Empty: !hasRows, Pinned: pinnedFields(head)}
+	stored := schema.Stored{Empty: !hasRows, Pinned: pinnedFields(head), Servers: batch.Servers(head, c.Commit.Sink)}
 	step, err := migration.Next(*layout.Table, layout.Mapping, stored)
 	if err != nil {
 		return migrationStep{}, haltError{err}
