@@ -29,6 +29,9 @@ type Options struct {
 	CPUShare float64
 	// Interval is the longest that Follow waits between two looks at a table.
 	Interval time.Duration
+	// BesideSink is set if a sink in this process commits to the tables and keeps loading them. Follow then goes
+	// by what that sees, and seldom asks the catalog itself.
+	BesideSink bool
 	// Prices default to DefaultPrices.
 	Prices Prices
 	// StateDir takes the spills of large sorts. Empty means the system's

@@ -35,11 +35,14 @@ func (c *Compactor) Follow(ctx context.Context, t *lake.Table) {
 	// compact, and an idle one costs at most a request in each interval.
 	shortest := min(shortestWait, c.options.Interval)
 	for wait := shortest; ; {
-		asleep := time.Now()
+		since := time.Now()
+		if c.options.BesideSink {
+			since = since.Add(-2 * c.options.Interval)
+		}
 		if retry.Sleep(ctx, wait/2+rand.N(wait/2+1)) != nil {
 			return
 		}
-		if f.round(ctx, asleep) {
+		if f.round(ctx, since) {
 			wait = max(wait/2, shortest)
 		} else {
 			wait = min(wait*2, c.options.Interval)

@@ -120,6 +120,7 @@ func (a *app) sinkOptions(ctx context.Context) (sink.Options, error) {
 
 	upkeep := a.settings.CompactionOptions()
 	upkeep.Budget, upkeep.Log, upkeep.Metrics = a.budget, a.log, a.metrics
+	upkeep.BesideSink = true
 	options.Maintain = compaction.New(a.indexer(), upkeep).Follow
 	return options, nil
 }

@@ -23,10 +23,10 @@ func (l *Lake) mayTidy() bool { return l.Now().UnixMilli() >= l.tidyFrom.Load() 
 
 func (l *Lake) pauseTidying() { l.tidyFrom.Store(l.Now().Add(tidyPause).UnixMilli()) }
 
-// retainedAfter returns the snapshots that an expiry leaves, oldest first.
+// retainedAfter returns the outlines of the snapshots that an expiry leaves, oldest first.
 func retainedAfter(head *Head, expired []int64) []table.Snapshot {
 	expired = slices.Sorted(slices.Values(expired))
-	return slices.DeleteFunc(head.metadata.Snapshots(), func(s table.Snapshot) bool {
+	return slices.DeleteFunc(slices.Clone(head.Outline().Snapshots()), func(s table.Snapshot) bool {
 		_, found := slices.BinarySearch(expired, s.SnapshotID)
 		return found
 	})
@@ -73,7 +73,7 @@ func unusedSpecs(ctx context.Context, head *Head, retained []table.Snapshot, add
 	}
 	// As a rule the oldest snapshot uses the old specs, and no other is read.
 	for i := 0; i < len(retained) && len(unused) > 0; i++ {
-		manifests, err := head.ManifestsOf(ctx, &retained[i])
+		manifests, err := head.ManifestsOf(ctx, head.metadata.SnapshotByID(retained[i].SnapshotID))
 		if err != nil {
 			return nil // nothing is proven, and the next expiry looks again
 		}

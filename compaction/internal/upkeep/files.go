@@ -123,7 +123,7 @@ func metadataInUse(head *lake.Head, snapshots []*table.Snapshot, manifests []ice
 	for previous := range head.Metadata().PreviousFiles() {
 		paths = append(paths, previous.MetadataFile)
 	}
-	for _, snapshot := range head.Metadata().Snapshots() {
+	for _, snapshot := range head.Outline().Snapshots() {
 		paths = append(paths, statisticsOf(head.Metadata(), snapshot.SnapshotID)...)
 	}
 	return paths

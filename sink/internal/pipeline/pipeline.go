@@ -121,10 +121,9 @@ func (p *Pipeline) Run(ctx context.Context, source Source) error {
 			return nil
 		}
 		wake = Earliest(wake, p.step(now))
-		if pause := p.pause(); pause > 0 && retry.Sleep(ctx, pause) != nil {
-			break
+		if !p.gather(ctx, now.Add(p.pause())) {
+			p.wait(ctx, wake)
 		}
-		p.wait(ctx, wake)
 	}
 	return context.Cause(ctx)
 }
@@ -133,10 +132,18 @@ func (p *Pipeline) Run(ctx context.Context, source Source) error {
 // the one report that woke it. So while they keep up with their topics, they take their steps in rounds.
 func (p *Pipeline) pause() time.Duration {
 	const perTable, fewest, roundsInInterval = 500 * time.Microsecond, 10, 200
-	if len(p.targets) < fewest || len(p.running) > 0 || slices.ContainsFunc(p.targets, (*Target).isHurried) {
+	if len(p.targets) < fewest || slices.ContainsFunc(p.targets, (*Target).isHurried) {
 		return 0
 	}
 	return min(time.Duration(len(p.targets))*perTable, p.Interval/roundsInInterval)
+}
+
+// gather takes reports until a time, and only keeps the decoders busy meanwhile. It reports whether any came.
+func (p *Pipeline) gather(ctx context.Context, until time.Time) (woken bool) {
+	for now := time.Now(); now.Before(until) && ctx.Err() == nil; now = time.Now() {
+		woken = p.wait(ctx, Earliest(until, p.dispatch(now))) || woken
+	}
+	return woken
 }
 
 // isHurried reports whether the target has records left to fetch, or an end of reading to come to.
@@ -168,8 +175,8 @@ func Earliest(times ...time.Time) (first time.Time) {
 	return first
 }
 
-// wait returns after the next reports, at a time, or when ctx ends.
-func (p *Pipeline) wait(ctx context.Context, until time.Time) {
+// wait returns after the next reports or a call of Wake, and says so; or else at a time, or when ctx ends.
+func (p *Pipeline) wait(ctx context.Context, until time.Time) (woken bool) {
 	var timeout <-chan time.Time
 	if !until.IsZero() {
 		timer := time.NewTimer(time.Until(until))
@@ -181,14 +188,16 @@ func (p *Pipeline) wait(ctx context.Context, until time.Time) {
 		report()
 	case <-p.woken:
 	case <-timeout:
+		return false
 	case <-ctx.Done():
+		return false
 	}
 	for {
 		select {
 		case report := <-p.reports:
 			report()
 		default:
-			return
+			return true
 		}
 	}
 }
