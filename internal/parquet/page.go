@@ -58,7 +58,7 @@ func (p *page) decode(h format.PageHeader, body []byte, codec format.Codec, n *n
 	if codec != format.Uncompressed && !h.Uncompressed {
 		const slack = 32 // with room to overrun, zstd copies in whole words
 		p.raw = encoding.Resize(p.raw, int(h.RawSize)-len(levels)+slack)[:int(h.RawSize)-len(levels)]
-		if err := encoding.Decompress(codec, p.raw, values); err != nil {
+		if err := encoding.DecompressValues(codec, p.raw, values, int(h.Values-h.Nulls)); err != nil {
 			return err
 		}
 		values = p.raw

@@ -23,6 +23,10 @@ const (
 	maxBlockSize = 128 << 10
 	// minStridedValues is the least that repays a second block and its Huffman table.
 	minStridedValues = 128
+
+	// In the headers of a block and of its literals.
+	compressedBlock                                 = 2
+	repeatedLiterals, codedLiterals, widestLiterals = 1, 2, 3 << 2
 )
 
 // stridedEncoder holds the memory for making strided frames.
@@ -45,9 +49,7 @@ func appendStrided(dst, raw []byte, count int) ([]byte, bool) {
 	e := stridedEncoders.Get().(*stridedEncoder)
 	defer stridedEncoders.Put(e)
 
-	const oneSegmentOfKnownSize = 0xa0
-	frame := append(append(dst, zstdMagic...), oneSegmentOfKnownSize)
-	frame = binary.LittleEndian.AppendUint32(frame, uint32(len(raw)))
+	frame := appendFrameHeader(dst, len(raw))
 
 	stride, from, to := len(raw)/count, 0, 0
 	if stride*count == len(raw) && minStride <= stride && stride <= maxStride {
@@ -56,18 +58,28 @@ func appendStrided(dst, raw []byte, count int) ([]byte, bool) {
 	if match := min(to-from, maxMatch, stride-1); match < minMatch {
 		frame = e.appendBlock(frame, raw, sequences{}, true)
 	} else {
-		// The first block ends with the second value's run. Its match makes the stride zstd's first repeat
-		// offset, which the next block's matches name without extra bits.
-		const repeatOffset, newOffset = 1, 3
 		first := stride + from
-		frame = e.appendBlock(frame, raw[:first], sequences{1, first, match, newOffset + stride}, false)
-		rest := sequences{count - 2, stride - match, match, repeatOffset}
+		head, rest := stridedSequences(count, stride, first, match)
+		frame = e.appendBlock(frame, raw[:first], head, false)
 		frame = e.appendBlock(frame, e.gather(raw[first+match:], rest), rest, true)
 	}
 	if len(frame)-len(dst) >= len(raw) {
 		return dst, false
 	}
 	return frame, true
+}
+
+func appendFrameHeader(dst []byte, size int) []byte {
+	const oneSegmentOfKnownSize = 0xa0
+	return binary.LittleEndian.AppendUint32(append(append(dst, zstdMagic...), oneSegmentOfKnownSize), uint32(size))
+}
+
+// stridedSequences returns those of a frame's two blocks. The first block ends with the second value's run, which
+// begins at first. Its match makes the stride zstd's first repeat offset, which the next block's matches name
+// without extra bits.
+func stridedSequences(count, stride, first, match int) (head, rest sequences) {
+	const repeatOffset, newOffset = 1, 3
+	return sequences{1, first, match, newOffset + stride}, sequences{count - 2, stride - match, match, repeatOffset}
 }
 
 // sharedRun returns the longest range of bytes in which all values agree.
@@ -111,7 +123,6 @@ func (e *stridedEncoder) gather(raw []byte, s sequences) []byte {
 }
 
 func (e *stridedEncoder) appendBlock(dst, literals []byte, s sequences, last bool) []byte {
-	const compressedBlock = 2
 	start := len(dst)
 	dst = s.append(e.appendLiterals(append(dst, 0, 0, 0), literals))
 	header := (len(dst)-start-3)<<3 | compressedBlock<<1
@@ -124,16 +135,15 @@ func (e *stridedEncoder) appendBlock(dst, literals []byte, s sequences, last boo
 
 // appendLiterals appends a literals section, always with the widest form of its header.
 func (e *stridedEncoder) appendLiterals(dst, literals []byte) []byte {
-	const repeated, coded, widest = 1, 2, 3 << 2
-	header := widest | uint32(len(literals))<<4
+	header := widestLiterals | uint32(len(literals))<<4
 	if len(literals) >= minZstdInput {
 		// Any other error means that Huffman coding would not pay, so the literals are stored raw.
 		switch data, _, err := huff0.Compress4X(literals, &e.huffman); {
 		case err == nil:
-			dst = binary.LittleEndian.AppendUint64(dst, uint64(header|coded)|uint64(len(data))<<22)[:len(dst)+5]
+			dst = binary.LittleEndian.AppendUint64(dst, uint64(header|codedLiterals)|uint64(len(data))<<22)[:len(dst)+5]
 			return append(dst, data...)
 		case errors.Is(err, huff0.ErrUseRLE):
-			header, literals = header|repeated, literals[:1]
+			header, literals = header|repeatedLiterals, literals[:1]
 		}
 	}
 	return append(binary.LittleEndian.AppendUint32(dst, header)[:len(dst)+3], literals...)

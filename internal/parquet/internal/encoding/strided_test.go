@@ -23,6 +23,7 @@ func requireRoundTrip(t *testing.T, raw []byte, prefix string, frame []byte) {
 
 func TestStridedFramesAreZstd(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
+	readDirectly := 0
 	for stride := minStride - 1; stride <= maxStride+1; stride++ {
 		for _, run := range []int{0, minMatch - 1, minMatch, 1 + random.IntN(stride), stride - 1, stride} {
 			count := minStridedValues + random.IntN(1<<random.IntN(9))
@@ -36,12 +37,39 @@ func TestStridedFramesAreZstd(t *testing.T) {
 			frame, ok := appendStrided([]byte("levels"), raw, count)
 			if ok {
 				requireRoundTrip(t, raw, "levels", frame)
+				if requireSameReading(t, frame[len("levels"):], len(raw), count) {
+					readDirectly++
+				}
 			} else {
 				require.Equal(t, "levels", string(frame))
 				require.GreaterOrEqual(t, symbols, 128, "only noise does not shrink: stride %d, run %d", stride, run)
 			}
 		}
 	}
+	require.Greater(t, readDirectly, 500)
+}
+
+// requireSameReading reports whether readStrided takes a frame, and requires that it then agrees with the library.
+func requireSameReading(t *testing.T, frame []byte, size, count int) bool {
+	direct, library := make([]byte, size), make([]byte, size)
+	if !readStrided(direct, frame, count) {
+		return false
+	}
+	require.NoError(t, Decompress(format.Zstd, library, frame))
+	require.True(t, string(library) == string(direct))
+	return true
+}
+
+func FuzzReadStrided(f *testing.F) {
+	for _, page := range samplePages[:2] {
+		raw, count := fillPage(page.value)
+		size := len(raw) / count * minStridedValues
+		frame, _ := appendStrided(nil, raw[:size], minStridedValues)
+		f.Add(frame, uint16(size), uint16(minStridedValues))
+	}
+	f.Fuzz(func(t *testing.T, frame []byte, size, count uint16) {
+		requireSameReading(t, frame, int(size), int(count))
+	})
 }
 
 func FuzzStrided(f *testing.F) {
@@ -133,6 +161,22 @@ func TestAPageOfOneByteTakesAFew(t *testing.T) {
 	require.True(t, ok)
 	requireRoundTrip(t, raw, "", frame)
 	require.Less(t, len(frame), 50)
+}
+
+func BenchmarkDecompress(b *testing.B) {
+	for _, page := range samplePages[:2] {
+		raw, count := fillPage(page.value)
+		frame, _ := appendStrided(nil, raw, count)
+		for name, count := range map[string]int{"library": 0, "strided": count} {
+			b.Run(page.name+"/"+name, func(b *testing.B) {
+				b.SetBytes(int64(len(raw)))
+				back := make([]byte, len(raw), len(raw)+32)
+				for b.Loop() {
+					require.NoError(b, DecompressValues(format.Zstd, back, frame, count))
+				}
+			})
+		}
+	}
 }
 
 func BenchmarkCompress(b *testing.B) {
