@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math/rand/v2"
 	"strings"
+	"slices"
 	"testing"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -42,6 +43,12 @@ func TestTakeCopiesRowsOfEveryType(t *testing.T) {
 		}
 		require.Equal(t, want, columntest.JSON(schema, column.Take(recs, picks)))
 		require.Zero(t, column.Take(recs, nil).NumRows())
+
+		many := append(slices.Repeat(recs[2:], 20), recs...)
+		for i := range picks {
+			picks[i].Batch += 20
+		}
+		require.Equal(t, want, columntest.JSON(schema, column.Take(many, picks)), "among batches that it does not need")
 	}
 }
 

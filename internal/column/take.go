@@ -22,6 +22,7 @@ func Take(recs []arrow.RecordBatch, picks []Pick) arrow.RecordBatch {
 type Taker struct {
 	memory []byte
 	used   int
+	picks  []Pick
 }
 
 // room returns memory for n values, which is not zeroed.
@@ -41,6 +42,7 @@ func (t *Taker) Take(recs []arrow.RecordBatch, picks []Pick) arrow.RecordBatch {
 		t.memory = make([]byte, t.used+t.used/8)
 	}
 	t.used = 0
+	recs, picks = t.narrow(recs, picks)
 	columns := make([]arrow.Array, recs[0].NumCols())
 	sources := make([]arrow.Array, len(recs))
 	for c := range columns {
@@ -50,6 +52,26 @@ func (t *Taker) Take(recs []arrow.RecordBatch, picks []Pick) arrow.RecordBatch {
 		columns[c] = array.MakeFromData(t.take(sources, picks))
 	}
 	return array.NewRecordBatch(recs[0].Schema(), columns, int64(len(picks)))
+}
+
+// narrow leaves out the batches that no pick names. Each column looks at every batch, and a writer takes a few
+// thousand rows at a time from what may be thousands of batches.
+func (t *Taker) narrow(recs []arrow.RecordBatch, picks []Pick) ([]arrow.RecordBatch, []Pick) {
+	const few = 16
+	if len(recs) <= few || len(picks) == 0 {
+		return recs, picks
+	}
+	var named []arrow.RecordBatch
+	places := make([]int32, len(recs)) // in named, from 1
+	t.picks = append(t.picks[:0], picks...)
+	for i, pick := range picks {
+		if places[pick.Batch] == 0 {
+			named = append(named, recs[pick.Batch])
+			places[pick.Batch] = int32(len(named))
+		}
+		t.picks[i].Batch = places[pick.Batch] - 1
+	}
+	return named, t.picks
 }
 
 // TakeValues is Take for one column.

@@ -89,6 +89,8 @@ type part struct {
 	first   int
 	size    int64 // of the whole chunk
 	fetched Fetched
+	// last is no earlier than when its last event was sent. It spares every outlook a visit to each part's events.
+	last int64
 	// ranks has the places in the follower's walk of the events before walked.
 	ranks  []int64
 	walked int
@@ -103,7 +105,7 @@ func (p part) left() int { return len(p.Events) - p.first }
 
 // before returns how many of the events that are left were sent before a point.
 func (p part) before(point int64) int {
-	if p.Events[len(p.Events)-1].Sent < point {
+	if p.last < point {
 		return p.left()
 	}
 	if p.Events[p.first].Sent >= point {
@@ -251,7 +253,7 @@ func (s *Subqueue) Append(chunk *decode.Chunk, fetched Fetched) {
 	if len(chunk.Events) > 0 {
 		s.Pin(fetched.First)
 		s.stamp(chunk)
-		added := part{Chunk: chunk, size: chunk.Bytes(), fetched: fetched}
+		added := part{Chunk: chunk, size: chunk.Bytes(), fetched: fetched, last: s.clock}
 		s.parts = append(s.parts, added)
 		q.bytes = q.bytes + added.size
 		q.records = q.records + len(chunk.Events)

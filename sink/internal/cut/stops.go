@@ -24,12 +24,13 @@ func (q *Queue) yieldToStops() {
 
 func (s *Subqueue) yieldTo(stop *decode.Stop, sent int64) {
 	behind := false
-	for _, p := range s.parts {
+	for at := range s.parts {
+		p := &s.parts[at]
 		for i := p.first + p.before(sent); i < len(p.Events) && p.Events[i].Sent == sent; i++ {
 			e := &p.Events[i]
 			behind = behind || p.Sources[e.Source].Log == stop.Log && stop.Position.Before(e.Position)
 			if behind {
-				e.Sent++
+				e.Sent, p.last = sent+1, max(p.last, sent+1)
 			}
 		}
 	}
