@@ -3,8 +3,8 @@ package column_test
 import (
 	"encoding/json"
 	"math/rand/v2"
-	"strings"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/apache/arrow-go/v18/arrow"
