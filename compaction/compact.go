@@ -107,7 +107,12 @@ func (c *compaction) plan(ctx context.Context, head *lake.Head) ([]*planner.Grou
 	if c.catalogCompacts() {
 		keepToDroppedColumns(s)
 	}
-	groups := s.plan(c.policy.limits(head.Properties(), c.Full)).Groups
+	plan := s.plan(c.policy.limits(head.Properties(), c.Full))
+	groups := plan.Groups
+	isOthers := func(left planner.Left) bool { return left.Reason == planner.InOtherSlot }
+	if !c.following && slices.ContainsFunc(plan.Left, isOthers) {
+		c.skip(stepCompaction, "some files are left alone: they are "+planner.InOtherSlot)
+	}
 
 	name := c.table.Name()
 	debt := debtOf(groups)

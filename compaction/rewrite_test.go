@@ -227,6 +227,7 @@ func TestSlotsDivideATableWithoutLosingWork(t *testing.T) {
 	for _, run := range runs {
 		require.Zero(t, run.Replanned)
 		require.Less(t, run.FilesOut, days)
+		require.Contains(t, fmt.Sprint(run.Skipped), "another --compaction-slot")
 		written += run.FilesOut
 	}
 	require.Equal(t, days, written)

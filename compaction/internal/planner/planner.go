@@ -108,6 +108,9 @@ type Plan struct {
 	Left   []Left
 }
 
+// InOtherSlot is the reason for leaving files to another machine.
+const InOtherSlot = "in a partition of another --compaction-slot"
+
 // Left counts the files that are left alone for one reason.
 type Left struct {
 	Reason string
@@ -128,7 +131,7 @@ func Make(t Table, limits Limits) Plan {
 		if p.inSlot(t, name) {
 			p.planPartition(partitions[name])
 		} else {
-			p.leave("in a partition of another --compaction-slot", partitions[name]...)
+			p.leave(InOtherSlot, partitions[name]...)
 		}
 	}
 
