@@ -132,7 +132,7 @@ func (c *copyFolder) remove(drop func(name string) bool) {
 	}
 }
 
-// keepOnly deletes the copies of shards that are gone and, once, those of tables long unused.
+// keepOnly deletes the copies of shards that are gone and, once, those of tables long unused or beyond the limit.
 func (c *copyFolder) keepOnly(entries map[string]*entry) {
 	if c == nil {
 		return
@@ -148,6 +148,7 @@ func (c *copyFolder) keepOnly(entries map[string]*entry) {
 			_ = os.Remove(folder.path) // fails if anything else is in it
 		}
 	}
+	_ = c.admit(0, 0, func() error { return nil }) // which applies a limit that has been lowered
 }
 
 // newCopy is a copy being written. After a failure it has no file, and its methods do nothing.

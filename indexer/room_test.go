@@ -32,6 +32,10 @@ func TestUpsertsStayRightWhenShardsDoNotFitTheStateFolder(t *testing.T) {
 	first.upsert(events(0, 3*batch, 1))
 	require.Greater(t, first.copyBytes(), int64(limit), "until the limit is lowered")
 
+	_, err := first.restartWithin(first.stateDir, limit).Locate(t.Context(), first.head(), idKeys([]int64{1}))
+	require.NoError(t, err)
+	require.LessOrEqual(t, first.copyBytes(), int64(limit), "though nothing has been copied since")
+
 	members := []*node{first.restartWithin(first.stateDir, limit), first.restartWithin(first.stateDir, limit)}
 	members[1].Shrink() // so that it writes parts
 	for commit := range 6 {
