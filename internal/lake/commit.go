@@ -293,7 +293,8 @@ func (t *Table) deleteOldMetadata(ctx context.Context, before, after *Head) {
 		if slices.Contains(kept, old) || !storage.IsBelow(old.MetadataFile, metadataFolder(after.metadata)) {
 			continue
 		}
-		if err := after.store.Delete(ctx, old.MetadataFile); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		err := after.store.Delete(ctx, old.MetadataFile)
+		if err != nil && !errors.Is(err, errors.ErrUnsupported) && ctx.Err() == nil {
 			t.lake.options.Log.Warn("cannot delete an old metadata file", "table", t.name, "error", err)
 		}
 	}
