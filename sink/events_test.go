@@ -411,3 +411,16 @@ func TestAnImageWithoutAKeyAddsTheColumnsThatItsRowHas(t *testing.T) {
 	p.mustCatchUp()
 	w.requireRows(tableName, "9=<nil>", "1=<nil>")
 }
+
+func TestDeletesCreateNoTableThatLacksTheColumnsOfItsSettings(t *testing.T) {
+	w := newWorld(t)
+	w.CreateTopic(topic, 1)
+	p := w.process(topic)
+	p.table.Indexed = []string{"body"}
+	w.Produce(change(1, "d", 1, nil), tombstone(1))
+	p.mustCatchUp()
+	w.Produce(change(2, "c", 1, "a"), change(3, "c", 2, "b"), change(4, "d", 2, nil))
+	p.mustCatchUp()
+	w.requireRows(tableName, "1=a")
+	require.Len(t, lake.IndexOf(w.head(tableName)).Fields(), 1)
+}

@@ -31,6 +31,8 @@ type Layout struct {
 	Mode        Mode
 	// MayMirror lets an Undecided table become a mirror.
 	MayMirror bool
+	// AwaitsRow is set if a new table's settings name columns, which a delete need not have.
+	AwaitsRow bool
 	// MayRekey lets the table follow its source to another primary key.
 	MayRekey bool
 	// Barrier, if set, is a statement that the table must apply before it takes any later event.
@@ -74,6 +76,8 @@ func (l *Layout) propose(event *schema.Event) (*Proposal, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case l.AwaitsRow && event.Op == schema.Delete && evolved != nil && len(evolved.Key) > 0:
+		return nil, nil // without a table, it has no row to remove
 	case evolved != nil:
 		if migration := schema.Doubtful(l.Table, evolved, event, l.Mapping); migration != nil {
 			return nil, migration

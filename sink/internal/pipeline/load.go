@@ -261,6 +261,7 @@ func (c *Config) layoutOf(head *lake.Head) *decode.Layout {
 		if c.Mapping.Mode == schema.ModeAppend {
 			layout.Mode = decode.Appends
 		}
+		layout.AwaitsRow = len(c.Definition.Indexed) > 0 || c.Definition.PartitionBy != "" || c.Definition.SortBy != ""
 		return c.allowMigrations(layout, nil)
 	}
 
