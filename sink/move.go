@@ -24,6 +24,7 @@ type mover struct {
 
 	moved bool
 	lost  bool // records are passed over, or may have been
+	again bool // records may apply a second time to a table that has no key to make that harmless
 	// summary withdraws complete-through once offsets have been set back.
 	summary    map[string]string
 	properties map[string]string
@@ -66,6 +67,7 @@ func (m *mover) set(ctx context.Context, place Place) error {
 		if passed > 0 {
 			m.note("%d offsets of topic %s are passed over", passed, topic)
 		}
+		m.again = m.again || repeated > 0 && lake.IsMirror(m.head)
 		if repeated > 0 && len(m.head.PrimaryKey()) == 0 {
 			m.note("%d offsets of topic %s will be appended a second time; frazil replay would not double them",
 				repeated, topic)
@@ -80,10 +82,14 @@ func (m *mover) set(ctx context.Context, place Place) error {
 	return err
 }
 
-// noteLoss records on a table that follows a source table that it may now differ from its source.
-func (m *mover) noteLoss() error {
-	if len(m.head.PrimaryKey()) == 0 && !lake.IsMirror(m.head) {
+// noteDifference records on a table that follows a source table that it may now differ from its source.
+func (m *mover) noteDifference() error {
+	if !m.lost && !m.again || len(m.head.PrimaryKey()) == 0 && !lake.IsMirror(m.head) {
 		return nil
+	}
+	effect := " were passed over, so the table lacks their changes."
+	if !m.lost {
+		effect = " may have been applied a second time, so rows may be doubled or missing."
 	}
 	state, err := batch.ReadState(m.checkpoint)
 	if err != nil {
@@ -99,8 +105,7 @@ func (m *mover) noteLoss() error {
 	m.checkpoint.State = state.Encode()
 	properties, err := m.head.AddResyncReasons(lake.ResyncReason{
 		Kind: lake.ResyncGap, Time: m.head.Table().Lake().Now(),
-		Message: "Records of " + strings.Join(slices.Sorted(maps.Keys(m.logs)), ", ") +
-			" were passed over, so the table lacks their changes.",
+		Message: "Records of " + strings.Join(slices.Sorted(maps.Keys(m.logs)), ", ") + effect,
 	})
 	if err != nil {
 		return err

@@ -40,7 +40,7 @@ func Offsets(ctx context.Context, options Options, table string) ([]TableOffsets
 		if err != nil {
 			return nil, err
 		}
-		checkpoint, err := head.Checkpoint(options.Name)
+		checkpoint, err := head.TraceCheckpoint(ctx, options.Name)
 		if err != nil && !errors.Is(err, lake.ErrOffsetsLost) {
 			return nil, err
 		}
@@ -158,11 +158,16 @@ func SetOffsets(ctx context.Context, options Options, table string, move Move) (
 		_, err := l.Table(table).Commit(ctx, func(ctx context.Context, head *lake.Head) (*lake.Change, error) {
 			m := mover{table: head.Table().Name(), head: head}
 			var err error
-			m.checkpoint, err = head.Checkpoint(options.Name)
+			m.checkpoint, err = head.TraceCheckpoint(ctx, options.Name)
 			if err != nil && (move.To == nil || !errors.Is(err, lake.ErrOffsetsLost)) {
 				return nil, err
 			}
-			m.logs, err = options.logsOf(ctx, client, head.Table(), m.checkpoint)
+			known := m.checkpoint
+			if err != nil {
+				known, _ = head.LastCheckpoint(options.Name) // its topics are right, whatever its offsets are
+				m.again = lake.IsMirror(head)
+			}
+			m.logs, err = options.logsOf(ctx, client, head.Table(), known)
 			if err != nil {
 				return nil, err
 			}
@@ -175,8 +180,8 @@ func SetOffsets(ctx context.Context, options Options, table string, move Move) (
 			case move.AcceptGap:
 				err = m.acceptGap()
 			}
-			if err == nil && m.lost {
-				err = m.noteLoss()
+			if err == nil {
+				err = m.noteDifference()
 			}
 			report = options.report(head, m.checkpoint, m.logs, m.notes)
 			if err != nil || !m.moved || move.DryRun {

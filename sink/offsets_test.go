@@ -317,9 +317,32 @@ func TestExpiredOffsetsAreFoundInEarlierMetadata(t *testing.T) {
 	// The table's property now has offsets that are ahead of its rows.
 	w.alter(tableName, table.NewSetSnapshotRefUpdate(table.MainBranch, first.SnapshotID(), table.BranchRef, 0, 0, 0))
 	w.expireOffsets(tableName)
+	require.EqualValues(t, 1, p.move(sink.Move{AcceptGap: true, DryRun: true}).Partitions[0].Next)
 	w.Produce(keyless(change(3, "c", 2, "b")))
 	p.mustCatchUp()
 	w.requireRows(tableName, "1=a", "1=a", "2=b")
+}
+
+func TestAMirrorThatIsSetBackAsksForAResync(t *testing.T) {
+	for name, lost := range map[string]bool{"known offsets": false, "lost offsets": true} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.CreateTopic(topic, 1)
+			p := w.process(topic)
+			w.Produce(keyless(change(1, "c", 1, "a")))
+			p.mustCatchUp()
+			if lost {
+				w.loseOffsets(tableName)
+				_, err := p.catchUp()
+				require.ErrorContains(t, err, "the consumer group's offsets")
+			}
+			p.move(sink.Move{To: &sink.Place{Offsets: map[int32]int64{0: 0}}})
+			reasons, err := w.head(tableName).ResyncNeeded()
+			require.NoError(t, err)
+			require.Len(t, reasons, 1)
+			require.Contains(t, reasons[0].Message, "a second time")
+		})
+	}
 }
 
 func TestAKeyChangeHoldsTheSnapshotThatItNeeds(t *testing.T) {

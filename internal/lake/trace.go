@@ -10,9 +10,12 @@ import (
 	"github.com/apache/iceberg-go/table"
 )
 
-// TraceCheckpoint looks for a checkpoint that is lost to the head among its expired ancestors, which the table's
-// earlier metadata files still list. It returns ErrOffsetsLost if those do not reach back to one that has it.
+// TraceCheckpoint is Checkpoint, but looks for one that is lost to the head among its expired ancestors, which the
+// table's earlier metadata files still list. It returns ErrOffsetsLost if those do not reach back to one that has it.
 func (h *Head) TraceCheckpoint(ctx context.Context, sink string) (Checkpoint, error) {
+	if checkpoint, err := h.Checkpoint(sink); !errors.Is(err, ErrOffsetsLost) {
+		return checkpoint, err
+	}
 	metadata, oldest := h.Metadata(), h.Snapshot()
 	earlier := slices.Collect(metadata.PreviousFiles())
 	for {

@@ -57,7 +57,7 @@ func (m *Monitor) readBrief(ctx context.Context, catalog Catalog, name string, d
 	t.ResyncNeeded, err = head.ResyncNeeded()
 	t.resyncCommand = head.ResyncCommand()
 	r.problem("resync needed", err)
-	r.checkpoints, err = readCheckpoints(head)
+	r.checkpoints, err = readCheckpoints(ctx, head)
 	r.problem("offsets", err)
 	r.notesFolder = folderOfNotes(head)
 	r.notes, r.notesErr = readNotes(ctx, catalog.Lake.Store(), r.notesFolder)

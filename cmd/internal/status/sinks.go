@@ -1,6 +1,7 @@
 package status
 
 import (
+	"context"
 	"cmp"
 	"errors"
 	"fmt"
@@ -69,11 +70,11 @@ type LagSample struct {
 	Lag  int64     `json:"lag"`
 }
 
-func readCheckpoints(head *lake.Head) (map[string]lake.Checkpoint, error) {
+func readCheckpoints(ctx context.Context, head *lake.Head) (map[string]lake.Checkpoint, error) {
 	names, err := head.Sinks()
 	checkpoints := map[string]lake.Checkpoint{}
 	for _, name := range names {
-		checkpoint, failure := head.Checkpoint(name)
+		checkpoint, failure := head.TraceCheckpoint(ctx, name)
 		checkpoints[name] = checkpoint
 		err = errors.Join(err, failure)
 	}

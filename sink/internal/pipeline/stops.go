@@ -80,6 +80,9 @@ func (t *Target) checkOffsets(head *lake.Head) (lake.Checkpoint, error) {
 	checkpoint, err := head.Checkpoint(t.Commit.Sink)
 	switch {
 	case errors.Is(err, lake.ErrOffsetsLost):
+		if lake.IsMirror(head) { // from the earliest, every row would be doubled
+			setOffsets = "frazil offsets " + t.Name + " --set with the consumer group's offsets"
+		}
 		return checkpoint, fmt.Errorf("%w, and %w; to go on, run: %s",
 			lake.ErrOffsetsLost, cmp.Or(t.checkOrigins(head), err), setOffsets)
 	case err != nil:
