@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/zeebo/xxh3"
 )
 
 // Record is a Kafka record, or a row of a file in its place. A nil Key or Value
@@ -47,6 +49,14 @@ func (r *Record) hasReplaced(text []byte) bool {
 type Header struct {
 	Key   string
 	Value []byte
+}
+
+// Run returns a hash of the id that Debezium gives each start of its task, or zero if the record has none.
+func (r *Record) Run() uint64 {
+	if id := r.header("__debezium.context.runId"); len(id) > 0 {
+		return xxh3.Hash(id)
+	}
+	return 0
 }
 
 // header returns the value of the last header of that name, or nil.

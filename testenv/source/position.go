@@ -66,8 +66,10 @@ func (c *connector) addBinlogPosition(s *structure, e event) *structure {
 	const transactionsPerFile = 5
 	// Each server's files begin at another number, now lower and now higher.
 	file := []int{412, 2, 730}[c.db.server%3] + e.tx.number/transactionsPerFile
-	if c.Has(Keyless) {
-		// In a file of the same number, an equal row at another position may be a twin or a repeat.
+	if c.Has(Keyless) && !c.Has(CoarseClock) {
+		file = []int{412, 412, 2}[c.db.server%3] + e.tx.number/transactionsPerFile
+	} else if c.Has(Keyless) {
+		// In a file of the same number, only the id of the connector's run tells that a twin may be a repeat.
 		file += 100 * (c.db.server / 3)
 	}
 	position := 157 + c.db.server + 2000*(e.tx.number%transactionsPerFile)

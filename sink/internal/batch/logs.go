@@ -39,9 +39,10 @@ type progress struct {
 	// Former is what all this was before the log seemed to begin anew, which was at Anew.
 	Former *progress `json:"former,omitempty"`
 	Anew   int64     `json:"anew,omitempty"`
-	// File is the furthest event's binlog file, where positions go by GTID. Moved is set once its transaction
-	// may have come from another server too, which has the same events at other positions.
+	// File and Run are the furthest event's binlog file and start of the connector, where positions go by GTID.
+	// Moved is set once its transaction may have come from another server too, which has it at other positions.
 	File  uint64 `json:"file,omitempty"`
+	Run   uint64 `json:"run,omitempty"`
 	Moved bool   `json:"moved,omitempty"`
 }
 
@@ -84,12 +85,12 @@ func (r *progress) resumeFormer(e *decode.Event, position [3]uint64) {
 }
 
 // holdsBack reports whether an event that seems to continue the furthest one's transaction may repeat it instead.
-func (r *progress) holdsBack(e *decode.Event, position [3]uint64) bool {
+func (r *progress) holdsBack(e *decode.Event, detail *decode.Detail, position [3]uint64) bool {
 	if position[0] != r.Position[0] || !isBefore(r.Position, position) || e.Position.Micros > r.Micros {
 		return false
 	}
 	run := r.currentRun()
-	if e.Position.Log[0] != r.File || run != nil && run.Last != r.Position {
+	if e.Position.Log[0] != r.File || detail.Run != r.Run || run != nil && run.Last != r.Position {
 		r.Moved, r.Seen = true, allKinds
 	}
 	return r.Moved
@@ -218,7 +219,7 @@ func partitionName(p stream.Partition) string { return fmt.Sprint(p.Topic, ":", 
 func (p *plan) follow(reached *progress, i int32, log, partition string) (suspect, bool) {
 	e, position := p.event(i), p.positionOf(i)
 	reached.resumeFormer(e, position)
-	if p.gtidOf(i) != 0 && reached.holdsBack(e, position) {
+	if p.gtidOf(i) != 0 && reached.holdsBack(e, p.detail(i), position) {
 		position = reached.Position
 	}
 	order := slices.Compare(position[:], reached.Position[:])
@@ -229,7 +230,7 @@ func (p *plan) follow(reached *progress, i int32, log, partition string) (suspec
 	if advances {
 		reached.advance(e, position, partition)
 		if p.gtidOf(i) != 0 {
-			reached.File = e.Position.Log[0]
+			reached.File, reached.Run = e.Position.Log[0], p.detail(i).Run
 		}
 		return suspect{}, false
 	}

@@ -73,6 +73,7 @@ const (
 	Repeat                 // there is one
 	Rerun                  // there is one, which is a suspect itself
 	Unknown                // there is none, but Kafka has lost the records among which it would be
+	Unsure                 // there is an equal event, which may be a copy from another server or another row
 )
 
 type suspect struct {
@@ -229,6 +230,7 @@ func (p *plan) dropsRepeat(s suspect) bool {
 	if s.back {
 		run.Fresh = slices.DeleteFunc(run.Fresh, func(other string) bool { return other == partition })
 	}
+	p.reordered = p.reordered || p.verdicts[s.event] == Unsure
 	if !isRepeat && s.rewind != nil {
 		run.noteFresh(partition)
 		reached.Gap = max(reached.Gap, e.Sent)

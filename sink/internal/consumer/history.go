@@ -57,8 +57,8 @@ type counter interface {
 	suspect(sighting)
 	// observe notes a partition's next event.
 	observe(sighting)
-	// repeats reports, for each suspect, whether the table has had its row as often as its sending has.
-	repeats() []bool
+	// verdicts calls each suspect a repeat whose row the table has had as often as its sending has.
+	verdicts() []batch.Verdict
 }
 
 // search is one call of Repeats.
@@ -215,10 +215,8 @@ func (s *search) searchTopic(ctx context.Context, name string, next map[stream.P
 		}
 		complete = complete && (found || from == 0)
 	}
-	for i, isRepeat := range s.twins.repeats() {
-		if isRepeat {
-			s.verdicts[twinPlaces[i]] = batch.Repeat
-		}
+	for i, verdict := range s.twins.verdicts() {
+		s.verdicts[twinPlaces[i]] = verdict
 	}
 	for _, at := range slices.Concat(append(slices.Collect(maps.Values(s.byDigest)), twinPlaces)...) {
 		if !complete && s.verdicts[at] == batch.First {
@@ -344,7 +342,7 @@ func (r logReader) sight(partition stream.Partition, record *schema.Record, even
 	}
 	return sighting{
 		partition: partition, offset: record.Offset, position: event.Position, change: change,
-		digest: event.DigestAt(change), sent: sentAt(record, event), order: event.Transaction.Order,
+		digest: event.DigestAt(change), sent: sentAt(record, event), run: record.Run(), order: event.Transaction.Order,
 	}
 }
 

@@ -27,6 +27,8 @@ type sighting struct {
 	change schema.Position
 	digest xxh3.Uint128
 	sent   int64
+	// run names the start of the connector that sent it, if the connector tells.
+	run uint64
 	// order is its number in its transaction, if the connector sends those.
 	order int64
 
@@ -99,7 +101,7 @@ func (t *twins) observe(s sighting) {
 	}
 }
 
-func (t *twins) repeats() []bool {
+func (t *twins) verdicts() []batch.Verdict {
 	byOffset := slices.SortedFunc(slices.Values(t.suspects), func(a, b sighting) int {
 		return cmp.Compare(a.offset, b.offset)
 	})
@@ -123,13 +125,13 @@ func (t *twins) repeats() []bool {
 			}
 		}
 	}
-	repeats := make([]bool, len(t.suspects))
+	verdicts := make([]batch.Verdict, len(t.suspects))
 	for at, s := range t.suspects {
-		if seen := suspected[address{s.partition, s.offset}]; seen != nil {
-			repeats[at] = !rows.add(seen)
+		if seen := suspected[address{s.partition, s.offset}]; seen != nil && !rows.add(seen) {
+			verdicts[at] = batch.Repeat
 		}
 	}
-	return repeats
+	return verdicts
 }
 
 // rowCounts has how often each sending has had each row.
@@ -178,7 +180,7 @@ func (t *twins) divide(sightings []*sighting) {
 	restarts := 0
 	var sending []*sighting
 	for _, burst := range bursts {
-		if len(sending) > 0 && (t.isInterrupted(sending[len(sending)-1], burst[0]) || isSentAgain(sending, burst)) {
+		if len(sending) > 0 && t.beginsAnew(sending, burst) {
 			restarts, sending = restarts+1, nil
 		}
 		for _, s := range burst {
@@ -186,6 +188,16 @@ func (t *twins) divide(sightings []*sighting) {
 		}
 		sending = append(sending, burst...)
 	}
+}
+
+// beginsAnew reports whether the connector has started again between a sending and the next burst. Another run does
+// not prove that it went back, since it may have saved its place among the events of one position.
+func (t *twins) beginsAnew(sending, burst []*sighting) bool {
+	last := sending[len(sending)-1]
+	if last.run != 0 && last.run == burst[0].run {
+		return false
+	}
+	return t.isInterrupted(last, burst[0]) || isSentAgain(sending, burst)
 }
 
 // isInterrupted reports whether another change was sent between two events of one. Clocks may be coarse,

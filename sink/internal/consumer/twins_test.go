@@ -9,11 +9,11 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"frazil/schema"
+	"frazil/sink/internal/batch"
 	"frazil/sink/internal/stream"
 )
 
-// An event is PARTITION:POSITION:MILLISECOND:ROW[#ORDER], in the order in which they apply. Suspects end in a
-// question mark, and those that are repeats in an exclamation mark.
+// An event is PARTITION:POSITION:MILLISECOND:ROW[#ORDER][@RUN], in the order in which they apply.
 func TestTwinsAreToldFromRepeats(t *testing.T) {
 	for name, story := range map[string]string{
 		"twins":                          "0:1:0:a 0:1:0:a? 1:1:1:a?",
@@ -31,11 +31,13 @@ func TestTwinsAreToldFromRepeats(t *testing.T) {
 		"two restarts":                   "0:1:0:a 0:1:0:a 0:1:900:a! 0:1:900:a! 1:1:1800:a! 1:1:1800:a!",
 		"a producer's retry":             "0:1:0:a 0:1:0:a 0:2:1:b 0:1:0:a! 0:1:0:a! 0:2:1:b! 0:3:1:c 0:3:1:c?",
 		"a retry of one precise record":  "0:1:0.25:a 0:1:0.25:a! 0:1:0.5:a?",
+		"a stall within one run":         "0:1:0:a@1 1:1:900:a@1?",
+		"a repeat in another run":        "0:1:0:a@1 1:1:900:a@2!",
 	} {
 		t.Run(name, func(t *testing.T) {
 			judge, next := newTwins(), map[int32]int64{}
 			var all []sighting
-			var want []bool
+			var want []batch.Verdict
 			for word := range strings.FieldsSeq(story) {
 				var number int32
 				var position schema.Position
@@ -50,17 +52,20 @@ func TestTwinsAreToldFromRepeats(t *testing.T) {
 				if _, order, numbered := strings.Cut(word, "#"); numbered {
 					s.order = int64(order[0] - '0')
 				}
+				if _, run, named := strings.Cut(word, "@"); named {
+					s.run = uint64(run[0])
+				}
 				next[number]++
 				all = append(all, s)
-				if strings.ContainsAny(word, "?!") {
+				if verdict, isSuspect := marks[word[len(word)-1]]; isSuspect {
 					judge.suspect(s)
-					want = append(want, strings.HasSuffix(word, "!"))
+					want = append(want, verdict)
 				}
 			}
 			for _, s := range all {
 				judge.observe(s)
 			}
-			require.Equal(t, want, judge.repeats())
+			require.Equal(t, want, judge.verdicts())
 		})
 	}
 }

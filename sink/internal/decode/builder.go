@@ -99,7 +99,8 @@ func (b *builder) append(item *stream.Item, event *schema.Event) error {
 	case b.Table != nil && (b.needsKey(event) || b.needsMirror(event)):
 		return schema.ErrEvolve
 	case event.Op == schema.Truncate && b.Mode != Appends && (b.Mode != Undecided || b.Table == nil || b.MayMirror):
-		b.chunk.add(b.describe(item, event, Truncate), nil, &Detail{Record: b.keep(item.Record), GTID: event.GTID()})
+		detail := &Detail{Record: b.keep(item.Record), GTID: event.GTID(), Run: item.Record.Run()}
+		b.chunk.add(b.describe(item, event, Truncate), nil, detail)
 		return nil
 	case b.Table == nil:
 		return schema.ErrEvolve
@@ -173,7 +174,7 @@ func (b *builder) appendKeyless(item *stream.Item, event *schema.Event, row *sch
 	}
 	if gtid := event.GTID(); gtid != 0 {
 		detail = cmp.Or(detail, &Detail{})
-		detail.GTID = gtid
+		detail.GTID, detail.Run = gtid, item.Record.Run()
 	}
 	b.chunk.add(e, nil, detail)
 	return nil

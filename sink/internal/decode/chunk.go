@@ -139,8 +139,8 @@ type Detail struct {
 	Record *schema.Record
 	// Cause is why a Letter is bad, or why a Delete is if its key has no row.
 	Cause *schema.BadRecordError
-	// GTID is the number of its MySQL transaction, in a table without a key.
-	GTID uint64
+	// GTID is the number of its MySQL transaction, in a table without a key. Run is then its record's.
+	GTID, Run uint64
 }
 
 var noDetail Detail
