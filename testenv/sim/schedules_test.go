@@ -43,6 +43,8 @@ var rareSchedules = []struct {
 	{seeds: []uint64{8992, 14382}},              // the ENDs of two servers in one millisecond of a merged topic
 	{seeds: []uint64{7813}},                     // a truncate that a restart loses, after rows that it is for
 	{seeds: []uint64{19030}},                    // events from before a migration, sent again after a failover
+	{seeds: []uint64{18382}},                    // an update without a key, before a failover and a second snapshot
+	{seeds: []uint64{19585}},                    // added partitions, when both position and clock go back in a failover
 	{[]uint64{9816, 16920}, noExpiries},         // updates without a key that change nothing, out of their order
 	{[]uint64{2041}, noExpiries},                // a late truncate in a table without a key
 	{[]uint64{18745}, noExpiries},               // a clock that is set back among repeats without a key

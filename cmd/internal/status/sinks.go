@@ -1,8 +1,8 @@
 package status
 
 import (
-	"context"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"

@@ -125,8 +125,13 @@ func (f *keylessFold) want(i int32) {
 	}
 }
 
+// takeAdded removes the last of the batch's rows that equals an image. It spares those of a later snapshot, which
+// was read when the row was gone already.
 func (f *keylessFold) takeAdded(hash uint64, image []byte, by int32) (taken int32, found bool) {
 	for at, i := range slices.Backward(f.added[hash]) {
+		if e := f.event(i); e.Has(decode.Snapshot) && e.Sent > f.event(by).Sent {
+			continue
+		}
 		if f.source(i).Table == f.source(by).Table && bytes.Equal(f.encode(eventVersion(i), f.columns), image) {
 			f.added[hash] = slices.Delete(f.added[hash], at, at+1)
 			return i, true

@@ -98,12 +98,17 @@ func (p *plan) dropOlderThanStored(ctx context.Context, late []int32) error {
 	for at, k := range places {
 		row := stored[at].origin
 		for _, i := range p.groups.eventsOf(k) {
+			if !isLate(i) {
+				continue
+			}
 			own := p.origin(i)
 			// A position alone may be of another log. The time only has to agree with it.
 			newer := own.Position.Before(row.Position) && own.Position.Micros <= row.Position.Micros
-			if isLate(i) && row.Topic == own.Topic && row.Partition != own.Partition && newer {
-				p.outcomes[i] = outdated
+			if row.Topic != own.Topic || row.Partition == own.Partition || !newer {
+				break // the key's further events were sent later still
 			}
+			p.outcomes[i] = outdated
+			p.reordered = p.reordered || len(p.state.Logs) > 1 // after a failover, both can mislead
 		}
 	}
 	return nil
