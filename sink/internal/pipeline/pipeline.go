@@ -149,7 +149,8 @@ func (p *Pipeline) gather(ctx context.Context, until time.Time) (woken bool) {
 // isHurried reports whether the target has records left to fetch, or an end of reading to come to.
 func (t *Target) isHurried() bool {
 	for _, c := range t.cursors {
-		if in := c.input; in.end != Forever || in.leaving || c.wants() && max(in.tail(), c.subqueue.Next()) < in.logEnd {
+		in := c.input
+		if in.end != Forever || in.leaving || c.wants() && max(in.tail(), c.subqueue.Next()) < in.logEnd {
 			return true
 		}
 	}
