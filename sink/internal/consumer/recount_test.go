@@ -7,15 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/zeebo/xxh3"
-
-	"frazil/sink/internal/batch"
-	"frazil/sink/internal/stream"
 )
 
-// marks end the suspects of a story.
-var marks = map[byte]batch.Verdict{'?': batch.First, '!': batch.Repeat, '~': batch.Unsure}
-
-// An event is PARTITION:GTID:FILE:POSITION:ROW, in the order in which they apply. A bar begins another run.
+// An event is PARTITION:GTID:FILE:POSITION:ROW, in the order in which they apply.
 func TestRepeatsAreCountedByGTID(t *testing.T) {
 	for name, story := range map[string]string{
 		"a restart":                     "0:1:7:10:a 0:2:7:20:a 0:1:7:10:a! 0:2:7:20:a!",
@@ -29,37 +23,19 @@ func TestRepeatsAreCountedByGTID(t *testing.T) {
 		"a way back to the same number": "0:1:7:10:a 0:1:2:10:a! 0:1:7:13:a!",
 		"one transaction further back":  "0:1:7:50:a 0:1:7:13:a!",
 		"one transaction further on":    "0:1:7:10:a | 0:1:7:53:a~",
-		"a twin in the same run":        "0:1:7:10:a 0:1:7:53:a?",
+		"a twin in the same run":        "0:1:7:10:a 0:1:7:53:a? |",
 		"a twin from the same server":   "0:1:7:9:b 0:1:7:10:a | 0:1:7:9:b! 0:1:7:53:a?",
 		"a restart on the next server":  "0:1:7:10:a | 0:1:7:53:a~ | 0:1:7:53:a!",
 		"a gap or another server":       "0:1:7:50:a | 1:1:7:13:a~",
 	} {
 		t.Run(name, func(t *testing.T) {
-			judge, next := newRecount(!strings.Contains(" "+story, " 1:")), map[int32]int64{}
-			var all []sighting
-			var want []batch.Verdict
-			run := uint64(1)
-			for word := range strings.FieldsSeq(story) {
-				if word == "|" {
-					run++
-					continue
-				}
-				s := sighting{partition: stream.Partition{Topic: "t"}, run: run}
+			requireVerdicts(t, newRecount(!strings.Contains(" "+story, " 1:")), story, func(word string) (s sighting) {
 				var row rune
 				_, err := fmt.Sscanf(word, "%d:%d:%d:%d:%c", &s.partition.Number, &s.change.Log[0], &s.position.Log[0], &s.position.Log[1], &row)
 				require.NoError(t, err)
-				s.offset, s.digest = next[s.partition.Number], xxh3.HashString128(fmt.Sprint(s.change, row))
-				next[s.partition.Number]++
-				all = append(all, s)
-				if verdict, isSuspect := marks[word[len(word)-1]]; isSuspect {
-					judge.suspect(s)
-					want = append(want, verdict)
-				}
-			}
-			for _, s := range all {
-				judge.observe(s)
-			}
-			require.Equal(t, want, judge.verdicts())
+				s.digest = xxh3.HashString128(fmt.Sprint(s.change, row))
+				return s
+			})
 		})
 	}
 }

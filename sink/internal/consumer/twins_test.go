@@ -7,13 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/zeebo/xxh3"
-
-	"frazil/schema"
-	"frazil/sink/internal/batch"
-	"frazil/sink/internal/stream"
 )
 
-// An event is PARTITION:POSITION:MILLISECOND:ROW[#ORDER][@RUN], in the order in which they apply.
+// An event is PARTITION:POSITION:MILLISECOND:ROW[#ORDER], in the order in which they apply.
 func TestTwinsAreToldFromRepeats(t *testing.T) {
 	for name, story := range map[string]string{
 		"twins":                          "0:1:0:a 0:1:0:a? 1:1:1:a?",
@@ -31,41 +27,22 @@ func TestTwinsAreToldFromRepeats(t *testing.T) {
 		"two restarts":                   "0:1:0:a 0:1:0:a 0:1:900:a! 0:1:900:a! 1:1:1800:a! 1:1:1800:a!",
 		"a producer's retry":             "0:1:0:a 0:1:0:a 0:2:1:b 0:1:0:a! 0:1:0:a! 0:2:1:b! 0:3:1:c 0:3:1:c?",
 		"a retry of one precise record":  "0:1:0.25:a 0:1:0.25:a! 0:1:0.5:a?",
-		"a stall within one run":         "0:1:0:a@1 1:1:900:a@1?",
-		"a repeat in another run":        "0:1:0:a@1 1:1:900:a@2!",
+		"a stall within one run":         "0:1:0:a 1:1:900:a? |",
+		"a repeat in another run":        "0:1:0:a | 1:1:900:a!",
 	} {
 		t.Run(name, func(t *testing.T) {
-			judge, next := newTwins(), map[int32]int64{}
-			var all []sighting
-			var want []batch.Verdict
-			for word := range strings.FieldsSeq(story) {
-				var number int32
-				var position schema.Position
+			requireVerdicts(t, newTwins(), story, func(word string) (s sighting) {
 				var millis float64
 				var row rune
-				_, err := fmt.Sscanf(word, "%d:%d:%f:%c", &number, &position.Log[1], &millis, &row)
+				_, err := fmt.Sscanf(word, "%d:%d:%f:%c", &s.partition.Number, &s.position.Log[1], &millis, &row)
 				require.NoError(t, err)
-				s := sighting{
-					partition: stream.Partition{Topic: "t", Number: number}, offset: next[number], position: position, change: position,
-					digest: xxh3.HashString128(fmt.Sprint(position, row)), sent: 1e15 + int64(millis*1000),
-				}
+				s.change, s.sent = s.position, 1e15+int64(millis*1000)
+				s.digest = xxh3.HashString128(fmt.Sprint(s.position, row))
 				if _, order, numbered := strings.Cut(word, "#"); numbered {
 					s.order = int64(order[0] - '0')
 				}
-				if _, run, named := strings.Cut(word, "@"); named {
-					s.run = uint64(run[0])
-				}
-				next[number]++
-				all = append(all, s)
-				if verdict, isSuspect := marks[word[len(word)-1]]; isSuspect {
-					judge.suspect(s)
-					want = append(want, verdict)
-				}
-			}
-			for _, s := range all {
-				judge.observe(s)
-			}
-			require.Equal(t, want, judge.verdicts())
+				return s
+			})
 		})
 	}
 }
