@@ -153,9 +153,10 @@ func (b *browser) text(selector string) string {
 }
 
 // awaitText waits until the first element that matches a selector shows some words, and returns its text.
+// The element must be in view: a hidden one still has the text of the last time that it was drawn.
 func (b *browser) awaitText(selector, words string) string {
 	b.t.Helper()
-	b.await(fmt.Sprintf("document.querySelector(%q).innerText.includes(%q)", selector, words))
+	b.await(fmt.Sprintf("((e) => e.checkVisibility() && e.innerText.includes(%q))(document.querySelector(%q))", words, selector))
 	return b.text(selector)
 }
 
