@@ -36,6 +36,8 @@ type Options struct {
 	Starts map[string]map[int32]int64
 	// LeaderEpochs has the epochs of the leaders that were confirmed to have the records.
 	LeaderEpochs map[stream.Partition]int32
+	// CompactedTo has the offsets below which log compaction has been seen to remove records.
+	CompactedTo map[stream.Partition]int64
 
 	TargetFileSize    int64
 	NullIfUnavailable bool

@@ -12,10 +12,8 @@ import (
 )
 
 // Log compaction keeps a tombstone for the topic's delete.retention.ms, and then removes the last trace of its
-// key. A table that comes later than that keeps the row. All that it sees is a hole among the offsets.
-
-// youngHole is the age below which a hole is not worth a question to Kafka.
-const youngHole = 10 * time.Second
+// key. A table that comes later than that keeps the row. All that it sees is a hole among the offsets, in
+// a part of the log that has been compacted. Holes elsewhere are transactions' markers and aborted records.
 
 // lostTombstones returns a reason for each topic in which compaction may have removed deletes that the table needs.
 func (p *plan) lostTombstones(ctx context.Context, history History) ([]lake.ResyncReason, error) {
@@ -26,18 +24,14 @@ func (p *plan) lostTombstones(ctx context.Context, history History) ([]lake.Resy
 	now := p.head.Table().Lake().Now()
 	holes := p.oldestHoles()
 	for _, topic := range slices.Sorted(maps.Keys(holes)) {
-		age := now.Sub(time.UnixMilli(holes[topic]))
-		if age < youngHole {
-			continue
-		}
-		retention, compacts, err := history.TombstoneRetention(ctx, topic)
+		retention, err := history.TombstoneRetention(ctx, topic)
 		if err != nil {
 			return nil, err
 		}
-		if compacts && age > retention {
+		if now.Sub(time.UnixMilli(holes[topic])) > retention {
 			reasons = append(reasons, lake.ResyncReason{Kind: lake.ResyncGap, Time: now, Message: fmt.Sprintf(
-				"The table was behind topic %s for longer than its delete.retention.ms, "+
-					"which is a day unless Kafka tells another, so log compaction may have removed deletes.", topic)})
+				"Log compaction may have removed deletes from topic %s: the table was behind for longer than "+
+					"its delete.retention.ms, or frazil lacks the permission DESCRIBE_CONFIGS to learn that.", topic)})
 		}
 	}
 	return reasons, nil
@@ -66,7 +60,7 @@ func (p *plan) oldestHoles() map[string]int64 {
 					written = e.Time / 1000
 				}
 				since := max(written, previous.Since)
-				if e.Offset > next && (holes[topic] == 0 || since < holes[topic]) {
+				if e.Offset > next && next < p.CompactedTo[span.Partition] && (holes[topic] == 0 || since < holes[topic]) {
 					holes[topic] = since
 				}
 				next, written = e.Offset+1, e.Time/1000

@@ -29,8 +29,8 @@ type History interface {
 	// Overtaken reports which events have a later one of their key in another partition, before some offsets.
 	// All are of one topic and log, and the first one's Until is when to look from.
 	Overtaken(ctx context.Context, late []Suspect, next map[stream.Partition]int64) ([]Overtaking, error)
-	// TombstoneRetention returns for how long a topic keeps tombstones, if it may be compacted.
-	TombstoneRetention(ctx context.Context, topic string) (retention time.Duration, compacts bool, err error)
+	// TombstoneRetention returns for how long a topic is sure to keep tombstones.
+	TombstoneRetention(ctx context.Context, topic string) (time.Duration, error)
 }
 
 // Reached is an event that a table has had. Sent and Time, its record's timestamp, are in microseconds.

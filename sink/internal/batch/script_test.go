@@ -207,8 +207,8 @@ func (s *script) Overtaken(_ context.Context, late []batch.Suspect, _ map[stream
 }
 
 // TombstoneRetention implements batch.History.
-func (s *script) TombstoneRetention(context.Context, string) (time.Duration, bool, error) {
-	return 0, false, nil
+func (s *script) TombstoneRetention(context.Context, string) (time.Duration, error) {
+	return 0, nil
 }
 
 func (s *script) commit(t *testing.T, lines string) string {

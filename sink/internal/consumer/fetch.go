@@ -156,6 +156,7 @@ func (c *Consumer) onFetched(f *pendingFetch, r *feed.Range) {
 	default:
 		p.bounds, p.failures = r.Bounds, pipeline.Failures{}
 		p.input.Add(r, time.Now())
+		p.input.SawCompaction(r.CompactedTo)
 		p.input.SawEnd(r.Bounds.End, f.at)
 		p.batchBytes = cmp.Or(r.BatchBytes, p.batchBytes)
 		// An idle partition has had its turn too, or it would keep its whole topic first in every request.

@@ -133,14 +133,13 @@ func (h History) Furthest(ctx context.Context, log string, next map[stream.Parti
 }
 
 // TombstoneRetention implements batch.History.
-func (h History) TombstoneRetention(ctx context.Context, topic string) (time.Duration, bool, error) {
+func (h History) TombstoneRetention(ctx context.Context, topic string) (time.Duration, error) {
 	client, err := feed.Dial(ctx, h.Kafka)
 	if err != nil {
-		return 0, false, err
+		return 0, err
 	}
 	defer client.Close()
-	retention, compacts := client.TombstoneRetention(ctx, topic)
-	return retention, compacts, nil
+	return client.TombstoneRetention(ctx, topic)
 }
 
 // Repeats implements batch.History.

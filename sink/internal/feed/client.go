@@ -11,9 +11,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
+	"math"
+	"net"
 	"slices"
-	"strings"
+	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -161,32 +164,34 @@ func (c *Client) Bounds(ctx context.Context, topics ...Topic) (map[stream.Partit
 // OnlyCompacts reports whether a topic loses records to nothing but compaction, which leaves no
 // gap even if it moves the start of the log. Without permission to ask, the answer is no.
 func (c *Client) OnlyCompacts(ctx context.Context, topic string) bool {
-	return c.configs(ctx, topic)["cleanup.policy"] == "compact"
+	policy, _ := c.config(ctx, topic, "cleanup.policy")
+	return policy == "compact"
 }
 
-// TombstoneRetention returns a compacted topic's delete.retention.ms. A topic whose settings Kafka does not tell, as
-// for lack of permission, counts as compacted, with Kafka's default.
-func (c *Client) TombstoneRetention(ctx context.Context, topic string) (retention time.Duration, compacts bool) {
-	configs := c.configs(ctx, topic)
-	if len(configs) == 0 {
-		return 24 * time.Hour, true
-	}
-	retention, err := time.ParseDuration(configs["delete.retention.ms"] + "ms") // one that overflows is for ever
-	return retention, err == nil && strings.Contains(configs["cleanup.policy"], "compact")
+// TombstoneRetention returns a topic's delete.retention.ms, or zero if Kafka will not tell.
+func (c *Client) TombstoneRetention(ctx context.Context, topic string) (time.Duration, error) {
+	text, err := c.config(ctx, topic, "delete.retention.ms")
+	millis, _ := strconv.ParseInt(text, 10, 64)
+	return time.Duration(min(millis, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond, err
 }
 
-// configs returns a topic's settings, or none if Kafka does not tell them.
-func (c *Client) configs(ctx context.Context, topic string) map[string]string {
+// config returns one of a topic's settings. A refusal, as for lack of permission, gives "" and no error.
+func (c *Client) config(ctx context.Context, topic, name string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	configs := map[string]string{}
-	described, _ := kadm.NewClient(c.kafka).DescribeTopicConfigs(ctx, topic)
+	described, err := kadm.NewClient(c.kafka).DescribeTopicConfigs(ctx, topic)
 	for _, resource := range described {
+		err = cmp.Or(err, resource.Err)
 		for _, config := range resource.Configs {
-			configs[config.Key] = config.MaybeValue()
+			if config.Key == name {
+				return config.MaybeValue(), nil
+			}
 		}
 	}
-	return configs
+	if _, unreachable := errors.AsType[net.Error](err); unreachable || kerr.IsRetriable(err) {
+		return "", fmt.Errorf("describe topic %s: %w", topic, err)
+	}
+	return "", nil
 }
 
 // OffsetsAt returns each partition's first offset of that time or later, or -1 if it has none.

@@ -27,6 +27,8 @@ type Range struct {
 	Replica int32
 	// Err is the broker's refusal, such as kerr.OffsetOutOfRange.
 	Err error
+	// CompactedTo is the offset after the last one that log compaction has emptied in the range, or zero.
+	CompactedTo int64
 	// BatchBytes is the size of the last batch that the broker began to send, or zero.
 	BatchBytes int
 
@@ -101,8 +103,14 @@ func (r *Range) split(data []byte, aborted []kmsg.FetchResponseTopicPartitionAbo
 			return
 		}
 		b, deliver := batch{data: data[:size], end: first + 1}, true
+		if first > r.To {
+			r.CompactedTo = first
+		}
 		if isBatch {
 			b.end += int64(binary.BigEndian.Uint32(data[atLastDelta:]))
+			if int64(binary.BigEndian.Uint32(data[atCount:])) < b.end-first {
+				r.CompactedTo = b.end
+			}
 			attributes := binary.BigEndian.Uint16(data[atAttributes:])
 			producer := int64(binary.BigEndian.Uint64(data[atProducer:]))
 			begun := func(t kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {

@@ -13,6 +13,7 @@ import (
 	"frazil/sink/internal/batch"
 	"frazil/sink/internal/cut"
 	"frazil/sink/internal/decode"
+	"frazil/sink/internal/stream"
 )
 
 // stage is how far a batch has come.
@@ -51,7 +52,10 @@ func (t *Target) cut(o *cut.Outlook, now time.Time) {
 	options.Starts = maps.Clone(t.starts)
 	options.NullIfUnavailable = options.NullIfUnavailable || t.isLive() && lacksOlderValues(t.head)
 	if options.Mode == decode.Upserts {
-		options.Key = t.layout.Table.Key
+		options.Key, options.CompactedTo = t.layout.Table.Key, map[stream.Partition]int64{}
+		for partition, c := range t.cursors {
+			options.CompactedTo[partition] = c.input.compactedTo
+		}
 	}
 	b := &pendingBatch{cutAt: now}
 	if t.Confirm != nil && t.head != nil {

@@ -51,6 +51,8 @@ type Input struct {
 	heard   bool       // the source has answered
 	logEnd  int64      // as the source last saw it, or -1
 	ends    []sighting // in order
+	// compactedTo is the offset up to which the log is known to have been compacted.
+	compactedTo int64
 
 	ranges []fetchedRange // adjoining, in order
 	passed int64          // the offset below which ranges have been given up
@@ -187,6 +189,9 @@ func (in *Input) SawEnd(end int64, asked time.Time) {
 	in.noteEnd(time.Now())
 }
 
+// SawCompaction says that log compaction has removed records below an offset.
+func (in *Input) SawCompaction(to int64) { in.compactedTo = max(in.compactedTo, to) }
+
 func (in *Input) noteEnd(now time.Time) {
 	for _, c := range in.cursors {
 		c.noteEnd(now)
@@ -202,7 +207,7 @@ func (in *Input) Identify(topicID string) {
 	if in.topicID == topicID {
 		return
 	}
-	in.topicID, in.leaderEpoch, in.ranges, in.ends = topicID, -1, nil, nil
+	in.topicID, in.leaderEpoch, in.ranges, in.ends, in.compactedTo = topicID, -1, nil, nil, 0
 	for _, c := range in.cursors {
 		c.floor, c.hasRows = 0, false
 		if c.wants() {
@@ -216,6 +221,9 @@ func (in *Input) Identify(topicID string) {
 // OutOfRange says that the log has only the offsets from start to end, and has refused another. If it is
 // only compacted, it has lost nothing.
 func (in *Input) OutOfRange(refused, start, end int64, compacted bool) {
+	if compacted {
+		in.SawCompaction(start)
+	}
 	for _, c := range in.cursors {
 		if c.wants() && c.subqueue.Next() == refused {
 			c.outOfRange(start, end, compacted, time.Now())
