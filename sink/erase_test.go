@@ -117,3 +117,18 @@ func TestATableKnowsWhetherARowHasChangedItsKey(t *testing.T) {
 	p.mustCatchUp()
 	require.False(t, lake.HasStableKeys(w.head(tableName)))
 }
+
+func TestLostOffsetsBringBackNoErasedBytes(t *testing.T) {
+	w := newWorld(t)
+	w.CreateTopic(topic, 1)
+	w.Produce(change(1, "c", 1, "a"), change(2, "c", 2, "SSN-ADA"))
+	p := w.process(topic)
+	p.mustCatchUp()
+	w.Produce(change(3, "d", 2, nil))
+	p.mustCatchUp()
+	require.Zero(t, w.erase("id", "2").LiveRows)
+	w.loseOffsets(tableName)
+	_, err := p.catchUp()
+	require.ErrorContains(t, err, "could bring back rows")
+	w.requireNowhere("SSN-ADA")
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"frazil/indexer"
 	"frazil/internal/lake"
 	"frazil/internal/lake/laketest"
 	"frazil/schema"
@@ -414,13 +415,27 @@ func TestTransactionsLeaveNoGapAndNoHang(t *testing.T) {
 	w.requireRows(tableName, "1=x", "3=x", "9=open")
 }
 
+func refuseConfigs(w *world) {
+	w.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeConfigs}, Count: -1, Err: kerr.TopicAuthorizationFailed})
+}
+
+// catchUpLater catches up with a clock that is ahead, and returns the table's reasons for a resync.
+func catchUpLater(w *world, p *process, by time.Duration) []lake.ResyncReason {
+	later := func() time.Time { return time.Now().Add(by) }
+	p.Lakes = []*lake.Lake{lake.New(laketest.Backend(w, w.dir), lake.Options{Now: later})}
+	p.mustCatchUp()
+	reasons, err := w.head(tableName).ResyncNeeded()
+	require.NoError(w, err)
+	return reasons
+}
+
 func TestATableThatOutstaysTheTombstonesSaysSo(t *testing.T) {
-	for retention, lost := range map[string]bool{"0": true, "864000000": false, "untold": true} {
+	for retention, lost := range map[string]bool{"0": true, "864000000": false, "9223372036854775807": false, "untold": true} {
 		t.Run(retention, func(t *testing.T) {
 			w := newWorld(t)
 			if retention == "untold" {
 				retention = "0"
-				w.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeConfigs}, Count: -1, Err: kerr.TopicAuthorizationFailed})
+				refuseConfigs(w)
 			}
 			require.NoError(t, w.Cluster.CreateTopic(topic, 1, map[string]string{"cleanup.policy": "compact", "delete.retention.ms": retention}))
 			w.Produce(change(1, "c", 1, "a"))
@@ -430,11 +445,7 @@ func TestATableThatOutstaysTheTombstonesSaysSo(t *testing.T) {
 			w.Produce(change(5, "c", 3, "d")) // the last batch is never compacted
 			w.Cluster.Compact()
 
-			backend := laketest.Backend(t, w.dir)
-			p.Lakes = []*lake.Lake{lake.New(backend, lake.Options{Now: func() time.Time { return time.Now().Add(25 * time.Hour) }})}
-			p.mustCatchUp()
-			reasons, err := w.head(tableName).ResyncNeeded()
-			require.NoError(t, err)
+			reasons := catchUpLater(w, p, time.Second)
 			if lost {
 				require.Len(t, reasons, 1)
 				require.Contains(t, reasons[0].Message, "delete.retention.ms")
@@ -444,6 +455,47 @@ func TestATableThatOutstaysTheTombstonesSaysSo(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTransactionsAreNotTakenForCompaction(t *testing.T) {
+	w := newWorld(t)
+	refuseConfigs(w)
+	w.CreateTopic(topic, 1)
+	w.Produce(change(1, "c", 1, "a"))
+	p := w.process(topic)
+	p.mustCatchUp()
+	producer, err := kgo.NewClient(append(w.Options(), kgo.TransactionalID("source"))...)
+	require.NoError(t, err)
+	defer producer.Close()
+	for i, how := range []kgo.TransactionEndTry{kgo.TryAbort, kgo.TryCommit, kgo.TryAbort, kgo.TryCommit} {
+		require.NoError(t, producer.BeginTransaction())
+		require.NoError(t, producer.ProduceSync(t.Context(), change(i+2, "c", i+2, "x")).FirstErr())
+		require.NoError(t, producer.EndTransaction(t.Context(), how))
+	}
+	require.Empty(t, catchUpLater(w, p, 72*time.Hour))
+	w.requireRows(tableName, "1=a", "3=x", "5=x")
+}
+
+func TestLostOffsetsBringBackNoRowThatWasDeletedInTheTable(t *testing.T) {
+	w := newWorld(t)
+	w.CreateTopic(topic, 1)
+	w.Produce(change(1, "c", 1, "a"), change(2, "c", 2, "b"))
+	p := w.process(topic)
+	p.mustCatchUp()
+	query := indexer.Query{Equals: []indexer.Condition{{Column: "id", Value: "2"}}}
+	deleted, err := indexer.New(indexer.Options{}).Delete(t.Context(), w.lake.Table(tableName), query)
+	require.NoError(t, err)
+	require.Equal(t, 1, deleted)
+	w.loseOffsets(tableName)
+	w.Produce(change(3, "c", 3, "c"))
+	_, err = p.catchUp()
+	require.ErrorContains(t, err, "could bring back rows")
+	require.ErrorContains(t, err, "--set with the consumer group's offsets")
+	w.requireRows(tableName, "1=a")
+
+	p.move(sink.Move{To: &sink.Place{Offsets: map[int32]int64{0: 2}}})
+	p.mustCatchUp()
+	w.requireRows(tableName, "1=a", "3=c")
 }
 
 func TestRecoveredOffsetsBringBackNoTruncatedRow(t *testing.T) {

@@ -96,10 +96,11 @@ func (e *Erasure) rewriteManifests(ctx context.Context, found *findings) error {
 func (e *Erasure) expire(ctx context.Context, found *findings) error {
 	// A sink finds its offsets through the ancestors of the head, as far as the first that frazil wrote.
 	_, err := e.table.Commit(ctx, func(_ context.Context, head *lake.Head) (*lake.Change, error) {
+		edited, err := lake.EditedProperties(head) // its records still have the rows, even if the source deleted them
 		if head.Snapshot() == nil || lake.WroteSnapshot(head.Snapshot()) {
-			return nil, nil
+			return &lake.Change{Properties: edited}, err
 		}
-		return &lake.Change{Summary: purpose, Rewrite: true}, nil
+		return &lake.Change{Properties: edited, Summary: purpose, Rewrite: true}, err
 	})
 	if err == nil && found.head.Snapshot() != nil {
 		err = e.carryPending(ctx, found.head)

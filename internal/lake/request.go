@@ -165,6 +165,9 @@ func (r *request) addSnapshot(ctx context.Context, change *Change) error {
 	if change.OrphanCutoff.After(orphanCutoff(head)) {
 		r.properties[propertyOrphanCutoff] = strconv.FormatInt(change.OrphanCutoff.UnixMilli(), 10)
 	}
+	if len(change.DeleteRows) > 0 && !change.Rewrite {
+		maps.Copy(r.properties, staged.offsets.editedBy(change))
+	}
 	repeated := staged.offsets.repeatedAfter(head)
 	r.hold(repeated.holds(), change.RemoveRefs)
 	if len(repeated.sinks()) == 0 && head.properties[offsetsKey] == "" {

@@ -80,7 +80,8 @@ func (t *Target) checkOffsets(head *lake.Head) (lake.Checkpoint, error) {
 	checkpoint, err := head.Checkpoint(t.Commit.Sink)
 	switch {
 	case errors.Is(err, lake.ErrOffsetsLost):
-		if lake.IsMirror(head) { // from the earliest, every row would be doubled
+		// From the earliest, every row would be doubled, or deleted ones brought back.
+		if lake.IsMirror(head) || lake.IsEdited(head, t.Commit.Sink) {
 			setOffsets = "frazil offsets " + t.Name + " --set with the consumer group's offsets"
 		}
 		return checkpoint, fmt.Errorf("%w, and %w; to go on, run: %s",
