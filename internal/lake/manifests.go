@@ -1,7 +1,6 @@
 package lake
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
+	"frazil/internal/lake/internal/manifest"
 	"frazil/internal/parallel"
 	"frazil/internal/storage"
 )
@@ -56,7 +56,7 @@ type newManifest struct {
 	kind    manifestKind
 	files   []*File // added, surviving and removed
 	content []byte
-	file    iceberg.ManifestFile
+	listing manifest.Listing
 }
 
 // stageManifests writes the snapshot's new manifests, and returns the parent's that it keeps.
@@ -184,49 +184,49 @@ func (s *stagedSnapshot) fill(byKind map[manifestKind][]*File) {
 	})
 }
 
-func (s *stagedSnapshot) writeManifest(ctx context.Context, manifest *newManifest, path string) error {
+func (s *stagedSnapshot) writeManifest(ctx context.Context, m *newManifest, path string) error {
 	h := s.parent
-	spec := h.specs[int(manifest.kind.specID)]
+	spec := h.specs[int(m.kind.specID)]
 	schema, err := schemaForSpec(ctx, h, spec)
 	if err != nil {
 		return err
 	}
-	var content bytes.Buffer
-	writer, err := iceberg.NewManifestWriter(h.metadata.Version(), &content, withAvroNames(spec), schema, s.snapshotID,
-		iceberg.WithManifestWriterContent(manifest.kind.content))
+	whole := manifest.Manifest{
+		Version: h.metadata.Version(), Schema: schema, Spec: withAvroNames(spec), Content: m.kind.content,
+		SnapshotID: s.snapshotID, Entries: make([]manifest.Entry, len(m.files)),
+	}
+	stored := make([]*storedEntry, len(m.files))
+	for i, file := range m.files {
+		whole.Entries[i], stored[i] = s.entryOf(file), file.stored
+	}
+	content, err := whole.Encode()
 	if err != nil {
 		return err
 	}
-	stored := make([]*storedEntry, len(manifest.files))
-	for i, file := range manifest.files {
-		stored[i] = file.stored
-		switch {
-		case file.entry == nil:
-			var sequence *int64 // inherited from the snapshot
-			if file.isData() && s.change.DataSequence != 0 {
-				sequence = &s.change.DataSequence
-			}
-			entry := iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &s.snapshotID, sequence, nil, file.DataFile)
-			err = writer.Add(entry)
-		case s.removes(file):
-			err = writer.Delete(file.entry)
-		default:
-			err = writer.Existing(file.entry)
+	m.content, err = restoreUnknownFields(content, stored)
+	if err != nil {
+		return err
+	}
+	m.listing, err = whole.Listing(path, int64(len(m.content)), s.sequence)
+	if err != nil {
+		return err
+	}
+	return storage.Put(ctx, h.store, path, m.content)
+}
+
+func (s *stagedSnapshot) entryOf(file *File) manifest.Entry {
+	entry := manifest.Entry{Status: iceberg.EntryStatusADDED, SnapshotID: s.snapshotID, File: file.DataFile}
+	if file.entry == nil {
+		if file.isData() && s.change.DataSequence != 0 {
+			entry.Sequence = &s.change.DataSequence
 		}
-		if err != nil {
-			return fmt.Errorf("list %s in a manifest: %w", file.FilePath(), err)
-		}
+		return entry
 	}
-	if err := writer.Close(); err != nil {
-		return err
+	entry.Sequence, entry.FileSequence = &file.Sequence, file.entry.FileSequenceNum()
+	if s.removes(file) {
+		entry.Status = iceberg.EntryStatusDELETED
+	} else {
+		entry.Status, entry.SnapshotID = iceberg.EntryStatusEXISTING, file.entry.SnapshotID()
 	}
-	manifest.content, err = restoreUnknownFields(content.Bytes(), stored)
-	if err != nil {
-		return err
-	}
-	manifest.file, err = writer.ToManifestFile(path, int64(len(manifest.content)))
-	if err != nil {
-		return err
-	}
-	return storage.Put(ctx, h.store, path, manifest.content)
+	return entry
 }

@@ -3,12 +3,12 @@ package lake
 import (
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strconv"
 
+	"frazil/internal/lake/internal/manifest"
+
 	"github.com/apache/iceberg-go"
-	"github.com/google/uuid"
 )
 
 // partitionKey identifies a file's partition. iceberg-go gives one value different Go types before
@@ -21,7 +21,7 @@ func partitionKey(file iceberg.DataFile) string {
 			continue
 		}
 		key = fmt.Appendf(key, "/%d=", id)
-		if literal, err := literalOf(values[id]); err == nil {
+		if literal, err := manifest.Literal(values[id]); err == nil {
 			key = strconv.AppendQuote(key, literal.String())
 		} else {
 			key = fmt.Appendf(key, "%v", values[id])
@@ -30,55 +30,13 @@ func partitionKey(file iceberg.DataFile) string {
 	return string(key)
 }
 
-// literalOf gives a partition value as a literal of the widest type of its kind.
-func literalOf(value any) (iceberg.Literal, error) {
-	switch value := value.(type) {
-	case iceberg.DecimalLiteral:
-		return value, nil
-	case iceberg.Decimal:
-		return iceberg.DecimalLiteral(value), nil
-	case uuid.UUID:
-		return iceberg.UUIDLiteral(value), nil
-	}
-	switch v := reflect.ValueOf(value); v.Kind() {
-	case reflect.Int, reflect.Int32, reflect.Int64:
-		return iceberg.Int64Literal(v.Int()), nil
-	case reflect.Float32, reflect.Float64:
-		return iceberg.Float64Literal(v.Float()), nil
-	case reflect.Bool:
-		return iceberg.BoolLiteral(v.Bool()), nil
-	case reflect.String:
-		return iceberg.StringLiteral(v.String()), nil
-	case reflect.Slice, reflect.Array:
-		bytes := make([]byte, v.Len())
-		reflect.Copy(reflect.ValueOf(bytes), v)
-		return iceberg.BinaryLiteral(bytes), nil
-	}
-	return nil, fmt.Errorf("unknown kind of partition value %T", value)
-}
-
-// typedLiteralOf gives a partition value as a literal of type to.
-func typedLiteralOf(value any, to iceberg.Type) (iceberg.Literal, error) {
-	literal, err := literalOf(value)
-	if err != nil {
-		return nil, err
-	}
-	if number, ok := literal.(iceberg.Int64Literal); ok {
-		switch to.(type) {
-		case iceberg.TimestampNsType, iceberg.TimestampTzNsType:
-			return iceberg.TimestampNsLiteral(number), nil // To would take it for microseconds
-		}
-	}
-	return literal.To(to)
-}
-
 // PartitionValue returns the file's value of a partition field as a literal of type t, or nil for null.
 func (f *File) PartitionValue(fieldID int, t iceberg.Type) (iceberg.Literal, error) {
 	value := f.Partition()[fieldID]
 	if value == nil {
 		return nil, nil
 	}
-	return typedLiteralOf(value, t)
+	return manifest.TypedLiteral(value, t)
 }
 
 // identityValues returns the column values that a file's partition implies, by field id.
@@ -91,7 +49,7 @@ func (h *Head) identityValues(file *File) (map[int]iceberg.Literal, error) {
 		if !identity || !exists || values[field.FieldID] == nil {
 			continue
 		}
-		literal, err := typedLiteralOf(values[field.FieldID], columnType)
+		literal, err := manifest.TypedLiteral(values[field.FieldID], columnType)
 		if err != nil {
 			return nil, fmt.Errorf("partition %s of %s: %w", field.Name, file.FilePath(), err)
 		}

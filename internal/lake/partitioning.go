@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"frazil/internal/lake/internal/manifest"
+
 	"github.com/apache/iceberg-go"
 )
 
@@ -21,7 +23,7 @@ func (p Partitioning) Path(file *File) string {
 	var parts []string
 	for _, field := range spec.Fields() {
 		text := "null"
-		if literal, err := literalOf(values[field.FieldID]); err == nil {
+		if literal, err := manifest.Literal(values[field.FieldID]); err == nil {
 			text = literal.String()
 			if unit := p.timeUnitOf(field); unit.start != nil {
 				text = unit.start(int64(literal.(iceberg.Int64Literal))).Format(unit.layout)
@@ -85,7 +87,7 @@ func (p Partitioning) TimeColumn() (fieldID int, ok bool) {
 func (p Partitioning) TimeRangeOf(file *File) (TimeRange, bool) {
 	values := file.Partition()
 	return p.timeRange(p.head.specOf(file), func(_ int, field iceberg.PartitionField) (int64, int64, bool) {
-		literal, _ := literalOf(values[field.FieldID])
+		literal, _ := manifest.Literal(values[field.FieldID])
 		number, ok := literal.(iceberg.Int64Literal)
 		return int64(number), int64(number), ok
 	})

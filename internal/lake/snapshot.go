@@ -1,9 +1,7 @@
 package lake
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -14,6 +12,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/google/uuid"
 
+	"frazil/internal/lake/internal/manifest"
 	"frazil/internal/storage"
 )
 
@@ -87,33 +86,25 @@ func (s *stagedSnapshot) writeManifestList(ctx context.Context, kept []iceberg.M
 		SchemaID: new(h.schema.ID),
 	}
 
-	var content bytes.Buffer
-	var writer *iceberg.ManifestListWriter
-	if h.metadata.Version() == 2 {
-		writer, err = iceberg.NewManifestListWriterV2(&content, s.snapshotID, s.sequence, h.parentID())
-	} else {
-		firstRowID := h.metadata.NextRowID()
-		writer, err = iceberg.NewManifestListWriterV3(&content, s.snapshotID, s.sequence, firstRowID, h.parentID())
+	var listings []manifest.Listing
+	for _, m := range s.written {
+		listings = append(listings, m.listing)
 	}
-	if err != nil {
-		return err
-	}
-	var manifests []iceberg.ManifestFile
-	for _, manifest := range s.written {
-		manifests = append(manifests, manifest.file)
-	}
-	if err := errors.Join(writer.AddManifests(append(manifests, kept...)), writer.Close()); err != nil {
-		return err
+	for _, m := range kept {
+		listings = append(listings, manifest.ListingOf(m, h.specs[int(m.PartitionSpecID())]))
 	}
 	if h.metadata.Version() > 2 {
-		s.snapshot.FirstRowID = new(h.metadata.NextRowID())
-		s.snapshot.AddedRows = new(*writer.NextRowID() - h.metadata.NextRowID())
+		first := h.metadata.NextRowID()
+		s.snapshot.FirstRowID, s.snapshot.AddedRows = &first, new(manifest.AssignRowIDs(listings, first))
 	}
-	list, err := s.withUnknownFields(ctx, content.Bytes(), kept)
+	list, err := manifest.EncodeList(h.metadata.Version(), s.snapshot, listings)
 	if err != nil {
 		return err
 	}
-	// The library assigns sequence numbers and row ids only to what it writes.
+	list, err = s.withUnknownFields(ctx, list, kept)
+	if err != nil {
+		return err
+	}
 	s.list, err = decodeManifestList(list)
 	if err != nil {
 		return err
