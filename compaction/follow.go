@@ -73,8 +73,8 @@ func (f *Follower) Round(ctx context.Context) (soon bool) { return f.round(ctx, 
 // round makes do with a head that the process has seen since a time.
 func (f *Follower) round(ctx context.Context, since time.Time) (soon bool) {
 	r := f.newRun(f.table, RunOptions{}, f.state)
-	r.following = true
-	head, err := f.table.HeadSince(ctx, since)
+	r.following, r.since = true, since
+	head, _, err := f.table.HeadSince(ctx, since)
 	if err != nil {
 		if ctx.Err() == nil && !errors.Is(err, lake.ErrNoTable) {
 			r.fail(stepTable, err)

@@ -42,6 +42,8 @@ type run struct {
 	state  *tableState
 	// following marks a round of Follow, which nobody asked for by name.
 	following bool
+	// since, unless zero, is how old a head may be that the process has seen.
+	since     time.Time
 	name      string // of its record
 	announced bool   // an unfinished record has been written
 
@@ -181,16 +183,13 @@ func (r *run) warnOfHistory(err error) {
 	}
 }
 
-// step runs one step on the table's newest head. Most steps of Follow find nothing to do, so they share theirs.
+// step runs one step on the table's newest head. Most steps of Follow find nothing to do, so they take the newest that
+// the process knows.
 func (r *run) step(ctx context.Context, name string, do func(context.Context, *lake.Head) error) {
 	if ctx.Err() != nil {
 		return
 	}
-	since := time.Now()
-	if r.following {
-		since = since.Add(-shortestWait)
-	}
-	head, err := r.table.HeadSince(ctx, since)
+	head, _, err := r.table.HeadSince(ctx, cmp.Or(r.since, time.Now()))
 	if err == nil {
 		err = do(ctx, head)
 	}

@@ -22,6 +22,8 @@ const (
 	// listingLife is how long a process that adds shards goes on without looking for others'
 	// merges, and how long it disbelieves a listing that shows a shard which it found missing.
 	listingLife = time.Minute
+	// A listing costs as much as a write, so a process with many folders lists each less often.
+	intervalPerFolder, longestInterval = 3 * time.Second, 10 * time.Minute
 	// maxUnlisted bounds what a process remembers of the shards it writes and never reads.
 	maxUnlisted = 1024
 )
@@ -71,11 +73,25 @@ func (x *Indexer) folder(head *lake.Head, k key) *folder {
 	return x.folders[path]
 }
 
-// known returns the shards by rank, and whether they are due to be listed.
-func (f *folder) known(now time.Time) (entries []*entry, due bool) {
+// listingInterval returns the time between the listings of a folder that nothing else calls for.
+func (x *Indexer) listingInterval() time.Duration {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return min(max(time.Duration(len(x.folders))*intervalPerFolder, listingLife), longestInterval)
+}
+
+// known returns the shards by rank.
+func (f *folder) known() []*entry {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.entries, f.listedAt.IsZero() || f.added > 0 && now.Sub(f.listedAt) > listingLife
+	return f.entries
+}
+
+// isDue reports whether the folder has never been listed, or has had shards added and not been listed for an interval.
+func (f *folder) isDue(now time.Time, interval time.Duration) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.listedAt.IsZero() || f.added > 0 && now.Sub(f.listedAt) > interval
 }
 
 func (f *folder) listedWithin(now time.Time, age time.Duration) bool {

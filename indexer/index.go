@@ -68,13 +68,11 @@ func (ix *index) refresh(ctx context.Context) error {
 
 // listing returns the known shards by rank, readable or not.
 func (ix *index) listing(ctx context.Context) ([]*entry, error) {
-	entries, due := ix.known(ix.x.options.Now())
-	if !due {
-		return entries, nil
+	var err error
+	if ix.isDue(ix.x.options.Now(), ix.x.listingInterval()) {
+		err = ix.refresh(ctx)
 	}
-	err := ix.refresh(ctx)
-	entries, _ = ix.known(ix.x.options.Now())
-	return entries, err
+	return ix.known(), err
 }
 
 func (ix *index) usable(e *entry) bool {
@@ -83,7 +81,7 @@ func (ix *index) usable(e *entry) bool {
 
 // damaged counts the shards that are known to be.
 func (ix *index) damaged() (n int) {
-	entries, _ := ix.known(ix.x.options.Now())
+	entries := ix.known()
 	for _, e := range entries {
 		if e.marked.Load() {
 			n++

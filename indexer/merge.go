@@ -38,28 +38,31 @@ func (x *Indexer) Merge(ctx context.Context, table *lake.Table) (MergeResult, er
 }
 
 // Maintain is Cover and then Merge of the same days, even if a file could not be indexed. It is
-// made to be called again and again: it lists the index at most once a minute, unless files are
+// made to be called again and again: it lists the index at most once in a minute or more, unless files are
 // uncovered, and so may take that long to notice shards that were damaged or deleted elsewhere.
 // While it works, it also indexes the files that are committed after head.
 func (x *Indexer) Maintain(
 	ctx context.Context, head *lake.Head, options CoverOptions,
 ) (CoverResult, MergeResult, error) {
 	defer x.coverMeanwhile(ctx, head, options)()
-	covered, coverErr := x.cover(ctx, head, options, listingLife)
+	maxAge := x.listingInterval()
+	covered, coverErr := x.cover(ctx, head, options, maxAge)
 	fields, _ := findColumns(head, head.Schema(), options.Columns...) // a mistake in them is coverErr
-	merged, err := x.merge(ctx, head.Table(), periodOf(options.Since, options.Until), listingLife, fields...)
+	merged, err := x.merge(ctx, head.Table(), periodOf(options.Since, options.Until), maxAge, fields...)
 	return covered, merged, cmp.Or(coverErr, err)
 }
 
-// merge makes do with listings that are younger than maxAge.
+// merge makes do with a head and listings that are younger than maxAge.
 func (x *Indexer) merge(
 	ctx context.Context, table *lake.Table, period shard.Span, maxAge time.Duration, more ...int,
 ) (MergeResult, error) {
-	m := &merger{x: x, period: period, loadedAt: x.options.Now()}
-	head, err := table.Head(ctx)
+	now := x.options.Now()
+	asked := time.Now()
+	head, after, err := table.HeadSince(ctx, asked.Add(-min(maxAge, listingLife)))
 	if err != nil {
 		return MergeResult{}, err
 	}
+	m := &merger{x: x, period: period, loadedAt: now.Add(min(after.Sub(asked), 0))}
 	indexes, err := x.strictIndexes(ctx, head, maxAge, more...)
 	if err == nil && len(indexes) > 0 {
 		m.view, err = newView(ctx, head)

@@ -63,7 +63,7 @@ func (ix *index) stateOf(task string, v *view, span shard.Span, manifests []*man
 	for _, m := range manifests {
 		text = append(text, m.FilePath()...)
 	}
-	entries, _ := ix.known(now)
+	entries := ix.known()
 	for _, e := range entries {
 		if ix.usable(e) && v.trust(e, e.span).Overlaps(span) {
 			text = append(text, e.text...)

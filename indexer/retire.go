@@ -121,7 +121,7 @@ func (ix *index) removeStrays(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	entries, _ := ix.known(ix.x.options.Now())
+	entries := ix.known()
 	return inParallel(ctx, slices.Collect(maps.Keys(parts)), func(ctx context.Context, _ int, part string) error {
 		name, ok := parseShardName(mainObject(path.Base(part)))
 		_, listed := slices.BinarySearchFunc(entries, &entry{shardName: name}, byRank)

@@ -74,7 +74,7 @@ func (s *search) addSecondaryRoutes(ctx context.Context, routes []route) ([]rout
 		entries, err := ix.listing(ctx)
 		if err == nil && len(entries) == 0 && !anyKnown && !ix.fresh {
 			err = ix.refresh(ctx)
-			entries, _ = ix.known(s.x.options.Now())
+			entries = ix.known()
 		}
 		if len(entries) > 0 || slices.Contains(declared, field) {
 			found[i] = newRoute(ix, s.values[field].list())

@@ -97,7 +97,7 @@ func (x *Indexer) Verify(ctx context.Context, head *lake.Head) (problems []strin
 		if err != nil {
 			return problems, err
 		}
-		entries, _ := ix.known(x.options.Now())
+		entries := ix.known()
 		for _, e := range entries {
 			if refusal := e.refusal.Load(); refusal != nil {
 				problems = append(problems, fmt.Sprintf("%s: %v", ix.pathOf(e.shardName, 0), *refusal))

@@ -5,7 +5,6 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -16,6 +15,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/klauspost/compress/zstd"
 
+	"frazil/internal/lake/internal/deflate"
 	"frazil/internal/storage"
 )
 
@@ -106,6 +106,15 @@ func parseDocument(stored []byte) (*document, error) {
 
 // MarshalJSON implements json.Marshaler.
 func (d *document) MarshalJSON() ([]byte, error) {
+	opening, err := d.opening()
+	if err != nil {
+		return nil, err
+	}
+	return d.texts.appendEnding(opening), nil
+}
+
+// opening returns the document's JSON up to its first snapshot. Only the snapshots come after that.
+func (d *document) opening() ([]byte, error) {
 	lost, err := d.residue()
 	if err != nil {
 		return nil, err
@@ -114,11 +123,7 @@ func (d *document) MarshalJSON() ([]byte, error) {
 	if err == nil {
 		written, err = lost.restore(written)
 	}
-	if err != nil {
-		return nil, err
-	}
-	written = fmt.Appendf(bytes.TrimSuffix(written, []byte("}")), ",%q:", snapshotsMember)
-	return append(d.texts.appendArray(written), '}'), nil
+	return fmt.Appendf(bytes.TrimSuffix(written, []byte("}")), ",%q:[", snapshotsMember), err
 }
 
 // Snapshots implements table.Metadata. It parses them all: see Head.Outline.
@@ -211,14 +216,11 @@ func decompress(data []byte) ([]byte, error) {
 // encode returns the content of the document's file and the end of its name, compressed if the
 // table asks for that.
 func (d *document) encode() (content []byte, suffix string, err error) {
-	content, err = d.MarshalJSON()
-	codec := d.Properties()[table.MetadataCompressionKey]
-	if err != nil || !strings.EqualFold(codec, table.MetadataCompressionCodecGzip) {
+	if !strings.EqualFold(d.Properties()[table.MetadataCompressionKey], table.MetadataCompressionCodecGzip) {
+		content, err = d.MarshalJSON()
 		return content, metadataSuffix, err
 	}
-	var compressed bytes.Buffer
-	writer := gzip.NewWriter(&compressed)
-	_, err = writer.Write(content)
-	err = errors.Join(err, writer.Close())
-	return compressed.Bytes(), ".gz" + metadataSuffix, err
+	opening, err := d.opening()
+	pieces := append([]deflate.Piece{deflate.NewPiece(opening)}, d.texts.deflatedEnding()...)
+	return deflate.Gzip(pieces...), ".gz" + metadataSuffix, err
 }

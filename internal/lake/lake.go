@@ -41,6 +41,8 @@ type Backend struct {
 	Warehouse string
 	// PlacesTables is set if frazil rather than the catalog chooses new tables' folders.
 	PlacesTables bool
+	// CompressesMetadata is set if new tables are to have their metadata files in gzip.
+	CompressesMetadata bool
 	// SelfMaintaining is set if the service compacts and expires tables itself.
 	SelfMaintaining bool
 	// LowerCaseNames is set if names of tables and columns must be in lower case.

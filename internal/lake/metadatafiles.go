@@ -13,6 +13,7 @@ import (
 	iceio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
 
 	"frazil/internal/storage"
 )
@@ -29,25 +30,35 @@ type MetadataFiles struct {
 	// inUse has the files that some Head still holds, by location. Metadata files never change, so
 	// a pointer that has not moved needs no read.
 	inUse *weakMap[document]
+	// reading has a lock for each file that is being read, so that those who want it at once parse it once.
+	reading *weakMap[semaphore.Weighted]
 }
 
 // NewMetadataFiles returns the metadata files in a store.
 func NewMetadataFiles(store storage.Store) MetadataFiles {
-	return MetadataFiles{storage.Counted(store), new(weakMap[document])}
+	return MetadataFiles{storage.Counted(store), new(weakMap[document]), new(weakMap[semaphore.Weighted])}
 }
 
 // Load reads the table whose metadata is at location.
 func (m MetadataFiles) Load(ctx context.Context, name table.Identifier, location string) (*table.Table, error) {
-	metadata := m.inUse.get(location)
-	if metadata == nil {
-		stored, err := readMetadataFile(ctx, m.store, location)
-		if err != nil {
-			return nil, err
-		}
-		metadata, err = parseDocument(stored)
-		if err != nil {
-			return nil, fmt.Errorf("read %s: %w", location, err)
-		}
+	if metadata := m.inUse.get(location); metadata != nil {
+		return m.table(name, metadata, location), nil
+	}
+	lock := m.reading.intern(location, semaphore.NewWeighted(1))
+	if err := lock.Acquire(ctx, 1); err != nil {
+		return nil, context.Cause(ctx)
+	}
+	defer lock.Release(1)
+	if metadata := m.inUse.get(location); metadata != nil {
+		return m.table(name, metadata, location), nil
+	}
+	stored, err := readMetadataFile(ctx, m.store, location)
+	if err != nil {
+		return nil, err
+	}
+	metadata, err := parseDocument(stored)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", location, err)
 	}
 	return m.table(name, metadata, location), nil
 }

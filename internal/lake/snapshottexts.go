@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
+
+	"frazil/internal/lake/internal/deflate"
 
 	"github.com/apache/iceberg-go/table"
 	"github.com/klauspost/compress/s2"
@@ -23,6 +26,8 @@ type textBlock struct {
 	ids    []int64
 	ends   []int
 	packed []byte
+	// deflated is the block as a compressed metadata file has it.
+	deflated func() deflate.Piece
 }
 
 const snapshotsPerBlock = 32
@@ -45,6 +50,7 @@ func (t snapshotTexts) add(texts []snapshotText) snapshotTexts {
 			block.ids, block.ends = append(block.ids, text.id), append(block.ends, len(plain))
 		}
 		block.packed = bytes.Clone(s2.EncodeBetter(nil, plain))
+		block.deflated = sync.OnceValue(func() deflate.Piece { return deflate.NewPiece(block.appendPlain(nil)) })
 		t = append(slices.Clip(t), block)
 	}
 	return t
@@ -101,24 +107,33 @@ func (t snapshotTexts) parse() (snapshots []table.Snapshot) {
 	return snapshots
 }
 
-// appendArray appends the texts as a JSON array, and leaves room for one more byte.
-func (t snapshotTexts) appendArray(dst []byte) []byte {
-	size := len("[]}")
+// appendEnding appends the texts, and closes the array that they are in and the document.
+func (t snapshotTexts) appendEnding(dst []byte) []byte {
+	size := len("]}")
 	for _, block := range t {
 		size += block.plainSize()
 	}
-	dst = append(slices.Grow(dst, size), '[')
+	dst = slices.Grow(dst, size)
 	for _, block := range t {
 		dst = block.appendPlain(dst)
 	}
-	return append(bytes.TrimSuffix(dst, []byte(",")), ']')
+	return append(bytes.TrimSuffix(dst, []byte(",")), "]}"...)
+}
+
+// deflatedEnding returns what appendEnding appends. It compresses only the last block, and those that are new.
+func (t snapshotTexts) deflatedEnding() (pieces []deflate.Piece) {
+	last := max(len(t)-1, 0)
+	for _, block := range t[:last] {
+		pieces = append(pieces, block.deflated())
+	}
+	return append(pieces, deflate.NewPiece(t[last:].appendEnding(nil)))
 }
 
 // footprint estimates the memory of the texts and of their outlines.
 func (t snapshotTexts) footprint() (size int64) {
 	const perOutline = 250
 	for _, block := range t {
-		size += int64(len(block.packed) + perOutline*len(block.ids))
+		size += int64(2*len(block.packed) + perOutline*len(block.ids))
 	}
 	return size
 }

@@ -15,7 +15,8 @@ import (
 // A document and iceberg-go's own metadata go through the same commits, expiries, tags and rollbacks.
 func TestADocumentHasTheSnapshotsThatTheLibraryWould(t *testing.T) {
 	schema := iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "id", Type: iceberg.PrimitiveTypes.Int64})
-	want, err := table.NewMetadata(schema, iceberg.UnpartitionedSpec, table.UnsortedSortOrder, "s3://lake/t", nil)
+	want, err := table.NewMetadata(schema, iceberg.UnpartitionedSpec, table.UnsortedSortOrder, "s3://lake/t",
+		iceberg.Properties{table.MetadataCompressionKey: "gzip"})
 	require.NoError(t, err)
 	got, err := asDocument(want)
 	require.NoError(t, err)
@@ -48,6 +49,12 @@ func TestADocumentHasTheSnapshotsThatTheLibraryWould(t *testing.T) {
 		if step%25 == 0 {
 			stored, err := json.Marshal(got)
 			require.NoError(t, err)
+			compressed, suffix, err := got.encode()
+			require.NoError(t, err)
+			require.Equal(t, ".gz.metadata.json", suffix)
+			plain, err := decompress(compressed)
+			require.NoError(t, err)
+			require.JSONEq(t, string(stored), string(plain))
 			parsed, err := table.ParseMetadataBytes(stored)
 			require.NoError(t, err)
 			require.Equal(t, want.Snapshots(), parsed.Snapshots())

@@ -76,15 +76,17 @@ func (t *Table) Head(ctx context.Context) (*Head, error) {
 	return head, err
 }
 
-// HeadSince returns a state that the table has had since a time. It spares the catalog a request if this process
-// has loaded the table or committed to it meanwhile.
-func (t *Table) HeadSince(ctx context.Context, since time.Time) (*Head, error) {
+// HeadSince returns a state that the table has had since a time, and a time after which it is known to have had it.
+// It spares the catalog a request if this process has loaded the table or committed to it meanwhile.
+func (t *Table) HeadSince(ctx context.Context, since time.Time) (_ *Head, after time.Time, _ error) {
 	known, _ := t.lake.heads.Get(t)
 	seen := t.seen.Load()
 	if known != nil && seen != nil && seen.after.After(since) && seen.location == known.location {
-		return known, nil
+		return known, seen.after, nil
 	}
-	return t.Head(ctx)
+	asked := time.Now()
+	head, err := t.Head(ctx)
+	return head, asked, err
 }
 
 func (t *Table) load(ctx context.Context) (*Head, error) {
@@ -171,6 +173,9 @@ func (t *Table) initialProperties(definition Definition) iceberg.Properties {
 	if !t.lake.backend.SelfMaintaining {
 		properties[table.MetadataDeleteAfterCommitEnabledKey] = "true"
 		properties[table.MetadataPreviousVersionsMaxKey] = "20"
+	}
+	if t.lake.backend.CompressesMetadata {
+		properties[table.MetadataCompressionKey] = table.MetadataCompressionCodecGzip
 	}
 	// Other engines' updates must not rewrite files, or every one would need indexing again.
 	for _, operation := range []string{"delete", "update", "merge"} {

@@ -2,14 +2,21 @@ package main
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math"
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
+
+	"github.com/google/uuid"
 
 	"frazil/testenv/cloud"
 )
@@ -37,8 +44,15 @@ func (b *databaseBench) age(aws *cloud.Meter, table int) error {
 	if err != nil {
 		return err
 	}
+	var text io.Reader = bytes.NewReader(stored)
+	compressed := strings.HasSuffix(location, ".gz.metadata.json")
+	if compressed {
+		if text, err = gzip.NewReader(text); err != nil {
+			return err
+		}
+	}
 	var metadata map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(stored))
+	decoder := json.NewDecoder(text)
 	decoder.UseNumber()
 	if err := decoder.Decode(&metadata); err != nil {
 		return err
@@ -76,7 +90,28 @@ func (b *databaseBench) age(aws *cloud.Meter, table int) error {
 		log = slices.Insert(log, 0, any(map[string]any{"snapshot-id": id, "timestamp-ms": when}))
 	}
 	metadata["snapshots"], metadata["snapshot-log"] = snapshots, log
-	stored, err = json.Marshal(metadata)
-	aws.Write(location, stored)
+	metadata["metadata-log"] = fillMetadataLog(aws, metadata, at)
+
+	var file bytes.Buffer
+	if compressed {
+		writer := gzip.NewWriter(&file)
+		err = errors.Join(json.NewEncoder(writer).Encode(metadata), writer.Close())
+	} else {
+		err = json.NewEncoder(&file).Encode(metadata)
+	}
+	aws.Write(location, file.Bytes())
 	return err
+}
+
+// fillMetadataLog returns the log with as many earlier files as the table keeps, so that each commit pushes one out.
+func fillMetadataLog(aws *cloud.Meter, metadata map[string]any, before int64) []any {
+	log, _ := metadata["metadata-log"].([]any)
+	properties, _ := metadata["properties"].(map[string]any)
+	kept, _ := strconv.Atoi(fmt.Sprint(properties["write.metadata.previous-versions-max"]))
+	for len(log) < kept {
+		file := fmt.Sprintf("%s/metadata/00000-%s.metadata.json", metadata["location"], uuid.New())
+		aws.Write(file, nil)
+		log = slices.Insert(log, 0, any(map[string]any{"metadata-file": file, "timestamp-ms": before - time.Hour.Milliseconds()}))
+	}
+	return log
 }

@@ -20,10 +20,10 @@ const (
 	// A member rewrites its note at once when its state changes, and else at these intervals.
 	busyInterval = 15 * time.Second
 	idleInterval = time.Minute
-	// Each note is a request to pay for, so a member of many tables lengthens busyInterval to this much for each.
-	intervalPerTable = 500 * time.Millisecond
-	// This leaves room for a failed write and its retry, or for clocks that differ a little.
-	silentAfter = 90 * time.Second
+	// Each note is a request to pay for, so a member of many tables lengthens both to this much for each.
+	intervalPerTable, longestInterval = time.Second, 4 * time.Minute
+	// overdueAfter leaves room for a failed write and its retry, or for clocks that differ a little.
+	overdueAfter = 30 * time.Second
 )
 
 // A note is what one member of a sink says about one table. Its JSON form is a stored format, kept
@@ -35,6 +35,8 @@ type note struct {
 	Host    string    `json:"host"`
 	Process process   `json:"process,omitzero"`
 	Written time.Time `json:"written"`
+	// Every is the most seconds until the next note, if that is more than idleInterval.
+	Every int64 `json:"every,omitempty"`
 	// Follower marks the note of a command with --follow, which is named in Sink.
 	Follower bool `json:"follower,omitempty"`
 	Exited   bool `json:"exited,omitempty"`
@@ -47,7 +49,15 @@ type note struct {
 
 // isLive reports whether the member was running when its note was read.
 func (n *note) isLive() bool {
-	return !n.Exited && n.seen.Sub(n.Written) < silentAfter && !n.Process.isGone()
+	return !n.Exited && n.seen.Sub(n.Written) < n.interval()+overdueAfter && !n.Process.isGone()
+}
+
+// interval returns the longest that the member means to wait until its next note.
+func (n *note) interval() time.Duration { return max(idleInterval, time.Duration(n.Every)*time.Second) }
+
+// intervalOf returns the least time between the notes that a member of so many tables writes on each.
+func intervalOf(tables int) time.Duration {
+	return min(max(busyInterval, time.Duration(tables)*intervalPerTable), longestInterval)
 }
 
 func folderOfNotes(head *lake.Head) string {

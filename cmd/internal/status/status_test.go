@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
@@ -148,6 +149,41 @@ func TestAKilledSinkFallsSilent(t *testing.T) {
 	table := w.read(w.process())
 	require.Equal(t, Silent, table.State)
 	require.Contains(t, table.Sinks[0].Cause, "sink-0 has not reported since 2020-03-01")
+}
+
+func TestAMemberOfManyTablesHasLongerToReport(t *testing.T) {
+	written := time.Now()
+	last := &note{Written: written, Every: int64(intervalOf(200).Seconds())}
+	for age, want := range map[time.Duration][2]bool{
+		100 * time.Second: {false, true}, 201 * time.Second: {true, true}, 231 * time.Second: {true, false},
+	} {
+		last.seen = written.Add(age)
+		due := (&publication{last: last, path: "written"}).isDue(&note{Written: last.seen}, 200)
+		require.Equal(t, want, [2]bool{due, last.isLive()}, "due and live after %s", age)
+	}
+}
+
+func TestOffsetsThatAnotherEngineHasExpiredAreStillShown(t *testing.T) {
+	w := newWarehouse(t)
+	head, err := w.head.Table().Head(t.Context())
+	require.NoError(t, err)
+	foreign := *head.Snapshot()
+	foreign.Summary = &table.Summary{Operation: table.OpReplace}
+	commit := func(updates ...table.Update) {
+		_, _, err := head.Table().Lake().Catalog().CommitTable(t.Context(), head.Table().Identifier(), nil, updates)
+		require.NoError(t, err)
+	}
+	for id := range int64(2) {
+		foreign.ParentSnapshotID, foreign.SnapshotID = new(foreign.SnapshotID), id+1
+		foreign.SequenceNumber, foreign.TimestampMs = foreign.SequenceNumber+1, time.Now().UnixMilli()
+		commit(table.NewAddSnapshotUpdate(new(foreign)), table.NewSetSnapshotRefUpdate(table.MainBranch, id+1, table.BranchRef, 0, 0, 0))
+	}
+	commit(table.NewRemoveSnapshotsUpdate([]int64{head.SnapshotID(), 1}, false))
+	head, err = head.Table().Head(t.Context())
+	require.NoError(t, err)
+	_, err = head.Checkpoint("frazil")
+	require.ErrorIs(t, err, lake.ErrOffsetsLost)
+	require.Equal(t, []Offset{{Topic: "orders", Next: 7}}, w.read(w.process()).Sinks[0].Offsets)
 }
 
 func TestANewerNoteIsAProblemButHidesNothingElse(t *testing.T) {

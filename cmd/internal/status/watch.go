@@ -180,7 +180,7 @@ func (h *lagHistory) add(sample LagSample) {
 }
 
 // publish writes the notes that are due, and removes those of tables that went to another member.
-// A follower that shuts down leaves none.
+// A follower that shuts down leaves none. The gauges are set in every idleInterval, whatever the notes' pace.
 func (w *watch) publish(ctx context.Context, exited bool) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
@@ -190,6 +190,9 @@ func (w *watch) publish(ctx context.Context, exited bool) {
 	}
 	for key, n := range current {
 		n.Exited = exited
+		if every := intervalOf(len(current)); every > idleInterval {
+			n.Every = int64(every.Seconds())
+		}
 		if w.published[key] == nil {
 			w.published[key] = &publication{loaded: time.Now()}
 		}
@@ -203,12 +206,19 @@ func (w *watch) publish(ctx context.Context, exited bool) {
 			w.monitor.gauges.forget(key)
 		}
 		i := slices.IndexFunc(w.catalogs, func(c Catalog) bool { return c.Name == key.catalog })
-		if i >= 0 && p.isDue(n, len(current)) {
-			writes.Go(func() error {
-				w.publishNote(ctx, w.catalogs[i].Lake.Table(key.table), p, n)
-				return nil
-			})
+		due := p.isDue(n, len(current))
+		if i < 0 || !due && time.Since(p.loaded) < idleInterval {
+			continue
 		}
+		writes.Go(func() error {
+			table := w.catalogs[i].Lake.Table(key.table)
+			if due {
+				w.publishNote(ctx, table, p, n)
+			} else if head, err := p.load(ctx, table); err == nil {
+				w.monitor.gauges.set(key, head)
+			}
+			return nil
+		})
 	}
 	_ = writes.Wait() // failures are logged
 }
@@ -216,10 +226,7 @@ func (w *watch) publish(ctx context.Context, exited bool) {
 // publishNote writes n, or removes the member's note if n is nil. It also sets the table's gauges.
 func (w *watch) publishNote(ctx context.Context, table *lake.Table, p *publication, n *note) {
 	p.last = n
-	loading, cancel := context.WithTimeout(ctx, writeTimeout/2) // the rest is for the note
-	defer cancel()
-	head, err := table.HeadSince(loading, p.loaded)
-	p.loaded = time.Now()
+	head, err := p.load(ctx, table)
 	switch {
 	case n == nil && p.path == "":
 		return
@@ -245,12 +252,21 @@ func (w *watch) publishNote(ctx context.Context, table *lake.Table, p *publicati
 	}
 }
 
+// load returns a head that is newer than the last.
+func (p *publication) load(ctx context.Context, table *lake.Table) (*lake.Head, error) {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout/2) // the rest is for the note
+	defer cancel()
+	head, _, err := table.HeadSince(ctx, p.loaded)
+	p.loaded = time.Now()
+	return head, err
+}
+
 func (p *publication) isDue(n *note, tables int) bool {
 	if n == nil || p.last == nil || n.Exited || n.State != p.last.State {
 		return true
 	}
 	age := n.Written.Sub(p.last.Written)
 	changed := n.Cause != p.last.Cause || n.Lag != p.last.Lag || n.Commits != p.last.Commits
-	return age >= idleInterval || p.failed && age >= busyInterval ||
-		changed && (age >= max(busyInterval, time.Duration(tables)*intervalPerTable) || p.path == "")
+	return age >= p.last.interval() || p.failed && age >= busyInterval ||
+		changed && (age >= intervalOf(tables) || p.path == "")
 }

@@ -69,7 +69,15 @@ func Prepare(
 	if err != nil {
 		return lake.Backend{}, nil, err
 	}
+	backend.CompressesMetadata = s.uploadsMetadata()
 	return backend, connect, nil
+}
+
+// uploadsMetadata reports whether each commit has frazil send all of a table's metadata to an object store. A table
+// bucket's is left as its service writes it.
+func (s settings) uploadsMetadata() bool {
+	_, local := storage.LocalPath(s.folder)
+	return s.kind != restKind && s.bucket == nil && (!local || s.folder == "" && s.kind == glueKind)
 }
 
 // The kinds of catalog, as the property `type` names them.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/apache/iceberg-go/catalog"
 	"github.com/apache/iceberg-go/table"
@@ -25,6 +26,7 @@ type glueStore struct {
 	client      *glue.Client
 	catalogID   string
 	skipArchive bool // Each commit would use up one of Glue's 100,000 versions of a table.
+	recent      *recentEntries
 }
 
 func (p properties) glueClient(ctx context.Context) (*glue.Client, error) {
@@ -39,6 +41,7 @@ func openGlue(ctx context.Context, s settings, files lake.MetadataFiles) (lake.C
 	client, err := s.glueClient(ctx)
 	store := glueStore{
 		client: client, catalogID: s.properties["glue.id"], skipArchive: s.flag("glue.skip-archive", true),
+		recent: new(recentEntries),
 	}
 	return metastoreCatalog[document]{store, files}, err
 }
@@ -85,8 +88,15 @@ func glueParameters(entry document) map[string]string {
 
 func (g glueStore) entry(ctx context.Context, name table.Identifier) (document, map[string]string, error) {
 	var answer struct{ Table document }
+	asked := time.Now()
 	err := g.call(ctx, "GetTable", document{"DatabaseName": name[0], "Name": name[1]}, &answer, name...)
+	g.recent.put(name, answer.Table, asked)
 	return answer.Table, glueParameters(answer.Table), err
+}
+
+func (g glueStore) takeRecent(name table.Identifier) (document, map[string]string) {
+	entry := g.recent.take(name)
+	return entry, glueParameters(entry)
 }
 
 // glueOwnFields are those of a table that Glue sets and that a TableInput lacks.

@@ -103,6 +103,9 @@ func (h hiveStore) entry(ctx context.Context, name table.Identifier) (thriftStru
 	return entry, textsOf(entry, tableParameters), err
 }
 
+// takeRecent has none, since Hive's swap notices only a change of the metadata's location.
+func (hiveStore) takeRecent(table.Identifier) (thriftStruct, map[string]string) { return nil, nil }
+
 // updatedEntry returns the entry that follows old, which describes current. That is nil for a new table.
 func updatedEntry(old thriftStruct, current, next *table.Table) thriftStruct {
 	entry, parameters := maps.Clone(old), textsOf(old, tableParameters)

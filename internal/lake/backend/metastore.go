@@ -3,6 +3,7 @@ package backend
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"strings"
@@ -20,6 +21,8 @@ import (
 type metastore[E any] interface {
 	// entry returns the entry of a table of any kind, with its parameters.
 	entry(ctx context.Context, name table.Identifier) (E, map[string]string, error)
+	// takeRecent returns an entry that was read a moment ago, and only if swap would notice any change to it.
+	takeRecent(name table.Identifier) (entry E, parameters map[string]string)
 	create(ctx context.Context, t *table.Table) error
 	// swap points old, which was read for current, to next. It fails with table.ErrCommitFailed
 	// if the table has changed since.
@@ -146,10 +149,24 @@ func (c metastoreCatalog[E]) RegisterTable(
 func (c metastoreCatalog[E]) CommitTable(
 	ctx context.Context, name table.Identifier, requirements []table.Requirement, updates []table.Update,
 ) (table.Metadata, string, error) {
+	// The caller has nearly always just loaded the table.
+	if entry, parameters := c.store.takeRecent(name); isIceberg(parameters) && parameters[locationParameter] != "" {
+		metadata, location, err := c.commitOnto(ctx, name, entry, parameters[locationParameter], requirements, updates)
+		if !errors.Is(err, table.ErrCommitFailed) {
+			return metadata, location, err
+		}
+	}
 	entry, location, err := c.find(ctx, name)
 	if err != nil {
 		return nil, "", err
 	}
+	return c.commitOnto(ctx, name, entry, location, requirements, updates)
+}
+
+func (c metastoreCatalog[E]) commitOnto(
+	ctx context.Context, name table.Identifier, entry E, location string,
+	requirements []table.Requirement, updates []table.Update,
+) (table.Metadata, string, error) {
 	current, err := c.files.Load(ctx, name, location)
 	if err != nil {
 		return nil, "", err

@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/catalog"
@@ -49,7 +51,7 @@ func TestACommitKeepsTheRestOfGluesEntry(t *testing.T) {
 	create(t, l, "shop.orders")
 	client, err := properties(aws.Properties()).glueClient(t.Context())
 	require.NoError(t, err)
-	store := glueStore{client: client, skipArchive: true}
+	store := glueStore{client: client, skipArchive: true, recent: new(recentEntries)}
 	// read returns an entry without what every commit changes.
 	read := func(name table.Identifier) document {
 		entry, _, err := store.entry(t.Context(), name)
@@ -90,6 +92,31 @@ func TestACommitKeepsTheRestOfGluesEntry(t *testing.T) {
 	require.NoError(t, err)
 	want["Name"] = "sales"
 	require.Equal(t, want, read(renamed))
+}
+
+func TestACommitReadsGluesEntryOnceAndLosesNoOtherChange(t *testing.T) {
+	aws := cloud.StartAWS(t)
+	bucket := aws.Bucket("lake")
+	l, other := open(t, bucket, aws.Properties("type=glue")), open(t, bucket, aws.Properties("type=glue"))
+	create(t, l, "shop.orders")
+	set := func(key string, meanwhile func()) *lake.Head {
+		head, err := l.Table("shop.orders").Commit(t.Context(), func(context.Context, *lake.Head) (*lake.Change, error) {
+			meanwhile()
+			return &lake.Change{Properties: map[string]string{key: "set"}}, nil
+		})
+		require.NoError(t, err)
+		return head
+	}
+	aws.TakeCounts()
+	began := time.Now()
+	head := set("first", func() {})
+	if reads := aws.TakeCounts()["glue:GetTable"]; time.Since(began) < recentFor {
+		require.Equal(t, 1, reads)
+	}
+	require.True(t, strings.HasSuffix(head.MetadataLocation(), ".gz.metadata.json"), head.MetadataLocation())
+
+	head = set("second", sync.OnceFunc(func() { require.NoError(t, commit(t, other, setProperty("theirs", "set"))) }))
+	require.Subset(t, head.Properties(), iceberg.Properties{"first": "set", "second": "set", "theirs": "set"})
 }
 
 func TestGlueIsFoundWhereTheSDKWouldLook(t *testing.T) {

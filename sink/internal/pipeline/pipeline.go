@@ -131,17 +131,24 @@ func (p *Pipeline) Run(ctx context.Context, source Source) error {
 // pause returns how long to let reports gather. A step looks at every table, which with many is far more work than
 // the one report that woke it. So while they keep up with their topics, they take their steps in rounds.
 func (p *Pipeline) pause() time.Duration {
-	const perTable, fewest, roundsInInterval = 500 * time.Microsecond, 10, 200
+	const perTable, fewest, roundsInInterval = 2 * time.Millisecond, 10, 60
 	if len(p.targets) < fewest || slices.ContainsFunc(p.targets, (*Target).isHurried) {
 		return 0
 	}
 	return min(time.Duration(len(p.targets))*perTable, p.Interval/roundsInInterval)
 }
 
-// gather takes reports until a time, and only keeps the decoders busy meanwhile. It reports whether any came.
+// gather takes reports until a time. Meanwhile it only keeps the decoders busy, and the batches that are cut moving.
+// It reports whether any came.
 func (p *Pipeline) gather(ctx context.Context, until time.Time) (woken bool) {
 	for now := time.Now(); now.Before(until) && ctx.Err() == nil; now = time.Now() {
-		woken = p.wait(ctx, Earliest(until, p.dispatch(now))) || woken
+		wake := until
+		for _, t := range p.targets {
+			if len(t.batches) > 0 && !t.inCatalog && t.hasRoomForJob() {
+				wake = Earliest(wake, t.step(now))
+			}
+		}
+		woken = p.wait(ctx, Earliest(wake, p.commitTogether(now), p.dispatch(now))) || woken
 	}
 	return woken
 }

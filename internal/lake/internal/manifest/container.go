@@ -10,7 +10,8 @@ import (
 	"io"
 	"sync"
 
-	"github.com/klauspost/compress/flate"
+	"frazil/internal/lake/internal/deflate"
+
 	"github.com/twmb/avro"
 	"github.com/twmb/avro/ocf"
 )
@@ -46,7 +47,7 @@ func schemaOf(key string, writeHeader func(io.Writer) error) (*fileSchema, error
 func (s *fileSchema) encode(header map[string][]byte, fill func(*ocf.Writer) error) ([]byte, error) {
 	var file bytes.Buffer
 	writer, err := ocf.NewWriter(&file, s.parsed,
-		ocf.WithSchema(s.text), ocf.WithMetadata(header), ocf.WithCodec(deflate{ocf.DeflateCodec(flate.BestSpeed)}))
+		ocf.WithSchema(s.text), ocf.WithMetadata(header), ocf.WithCodec(deflateCodec{ocf.DeflateCodec(0)}))
 	if err != nil {
 		return nil, err
 	}
@@ -54,20 +55,7 @@ func (s *fileSchema) encode(header map[string][]byte, fill func(*ocf.Writer) err
 	return file.Bytes(), err
 }
 
-// deflate is Avro's codec of that name, with compressors that are used again.
-type deflate struct{ ocf.Codec }
+// deflateCodec is Avro's, with compressors that are used again.
+type deflateCodec struct{ ocf.Codec }
 
-var compressors = sync.Pool{New: func() any {
-	compressor, _ := flate.NewWriter(nil, flate.BestSpeed) // fails only for a level that does not exist
-	return compressor
-}}
-
-func (deflate) Compress(block []byte) ([]byte, error) {
-	compressor := compressors.Get().(*flate.Writer)
-	defer compressors.Put(compressor)
-	var packed bytes.Buffer
-	compressor.Reset(&packed)
-	_, err := compressor.Write(block)
-	err = errors.Join(err, compressor.Close())
-	return packed.Bytes(), err
-}
+func (deflateCodec) Compress(block []byte) ([]byte, error) { return deflate.Compress(block), nil }
