@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/apache/iceberg-go/table"
 	"github.com/klauspost/compress/zstd"
@@ -26,6 +27,7 @@ type document struct {
 	texts snapshotTexts
 	// residue is computed on first use, as only writers need it.
 	residue func() (*residue, error)
+	current atomic.Pointer[table.Snapshot] // once it has been parsed
 }
 
 // newDocument takes over metadata, whose snapshots are those of an earlier document's texts and new ones.
@@ -35,7 +37,7 @@ func newDocument(metadata table.Metadata, earlier snapshotTexts, lost *residue) 
 		return nil, err
 	}
 	reduceToOutlines(metadata)
-	return &document{metadata, texts, func() (*residue, error) { return lost, nil }}, nil
+	return &document{Metadata: metadata, texts: texts, residue: func() (*residue, error) { return lost, nil }}, nil
 }
 
 // asDocument returns any metadata as a document.
@@ -82,7 +84,7 @@ func parseDocument(stored []byte) (*document, error) {
 		return nil, err
 	}
 	reduceToOutlines(metadata)
-	return &document{metadata, texts, sync.OnceValues(func() (*residue, error) {
+	return &document{Metadata: metadata, texts: texts, residue: sync.OnceValues(func() (*residue, error) {
 		written, err := marshalWithoutSnapshots(metadata)
 		if err != nil {
 			return nil, err
@@ -130,7 +132,12 @@ func (d *document) opening() ([]byte, error) {
 func (d *document) Snapshots() []table.Snapshot { return d.texts.parse() }
 
 // SnapshotByID implements table.Metadata.
-func (d *document) SnapshotByID(id int64) *table.Snapshot { return d.texts.find(id) }
+func (d *document) SnapshotByID(id int64) *table.Snapshot {
+	if current := d.CurrentSnapshot(); current != nil && current.SnapshotID == id {
+		return current
+	}
+	return d.texts.find(id)
+}
 
 // SnapshotByName implements table.Metadata.
 func (d *document) SnapshotByName(name string) *table.Snapshot {
@@ -138,7 +145,12 @@ func (d *document) SnapshotByName(name string) *table.Snapshot {
 }
 
 // CurrentSnapshot implements table.Metadata.
-func (d *document) CurrentSnapshot() *table.Snapshot { return d.whole(d.Metadata.CurrentSnapshot()) }
+func (d *document) CurrentSnapshot() *table.Snapshot {
+	if d.current.Load() == nil {
+		d.current.Store(d.whole(d.Metadata.CurrentSnapshot()))
+	}
+	return d.current.Load()
+}
 
 func (d *document) whole(outline *table.Snapshot) *table.Snapshot {
 	if outline == nil {

@@ -28,6 +28,9 @@ func (t *Target) idleProgress(now time.Time) *cut.Progress {
 	if finite && (o.Ready || t.awaitsMarkers(now)) {
 		return nil
 	}
+	if o.Ready && now.Before(t.advanceAt.Add(t.pipeline.Interval/4)) {
+		return nil // the next cut falls due at about the same time, and will say more
+	}
 	progress := t.queue.Idle(*o)
 	if progress == nil || batch.IdleProperties(t.head, t.Commit.Sink, *progress) == nil {
 		t.advanceAt, t.advancedAtEnd = now.Add(t.pipeline.soon()), finite
