@@ -214,6 +214,10 @@ func (s *stage) publish(ctx context.Context) error {
 			// A column was rewritten, dropped or replaced, and the staged files have the old one.
 			return nil, changedError("schema")
 		}
+		migrated := head.Properties()[schema.HistoryProperty] != s.head.Properties()[schema.HistoryProperty]
+		if migrated && lake.IsMirror(head) {
+			return nil, changedError("source columns") // by which rows without a key are compared
+		}
 		checkpoint, err := s.advance(head, staged)
 		if err != nil {
 			return nil, err
@@ -221,13 +225,15 @@ func (s *stage) publish(ctx context.Context) error {
 		change := &lake.Change{
 			Checkpoints: map[string]lake.Checkpoint{s.Name: checkpoint},
 			Summary:     map[string]string{"frazil.replay": "true"},
+			Properties:  map[string]string{},
 		}
-		change.Properties, err = batch.DoubtRevived(head, staged, s.Name)
+		reasons, err := batch.ReplayedReasons(head, s.head, staged, s.Name)
 		if err != nil {
 			return nil, err
 		}
+		maps.Copy(change.Properties, reasons)
 		if batch.KeepsEveryEvent(staged) {
-			change.Properties = batch.AppendsProperties()
+			maps.Copy(change.Properties, batch.AppendsProperties())
 		}
 		if err := s.removeReplaced(ctx, head, change); err != nil {
 			return nil, err

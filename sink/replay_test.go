@@ -1,6 +1,7 @@
 package sink_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io/fs"
@@ -231,4 +232,20 @@ func TestReplayIntoAnotherTableSaysWhatItLacks(t *testing.T) {
 		require.NotEmpty(t, plan.Warnings)
 		w.requireRows("copy.part", rows[1:3]...)
 	}
+}
+
+func TestReplayPublishesTheReasonsForAResyncThatItMeets(t *testing.T) {
+	w := newWorld(t)
+	w.CreateTopic(topic, 1)
+	w.Produce(keyless(change(1, "c", 1, "a")))
+	p := w.process(topic)
+	p.mustCatchUp()
+	update := keyless(change(2, "u", 2, "b"))
+	update.Value = bytes.Replace(update.Value, []byte(`"before":null`), []byte(`"before":{"id":2,"body":"never sent"}`), 1)
+	w.Produce(update)
+	p.replay(tableName, sink.ReplayOptions{})
+	reasons, err := w.head(tableName).ResyncNeeded()
+	require.NoError(t, err)
+	require.Len(t, reasons, 1)
+	require.Equal(t, lake.ResyncUnmatched, reasons[0].Kind)
 }

@@ -2,8 +2,10 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"frazil/internal/lake"
 	"frazil/sink/internal/decode"
@@ -63,20 +65,24 @@ func (p *plan) reviseReasons(ctx context.Context, change *lake.Change) error {
 	return err
 }
 
-// DoubtRevived returns the properties that give a table a reason if a sink's replay, on a fork, has gone
-// back past a resync.
-func DoubtRevived(head, fork *lake.Head, sink string) (map[string]string, error) {
+// ReplayedReasons returns the properties that give a table the reasons for a resync that a sink's replay has met on a
+// fork of the original. One is that it has gone back past a resync.
+func ReplayedReasons(head, original, fork *lake.Head, sink string) (map[string]string, error) {
 	checkpoint, err := fork.Checkpoint(sink)
-	if err != nil {
+	state, stateErr := ReadState(checkpoint)
+	inherited, originalErr := original.ResyncNeeded()
+	reasons, forkErr := fork.ResyncNeeded()
+	if err := errors.Join(err, stateErr, originalErr, forkErr); err != nil {
 		return nil, err
 	}
-	if state, err := ReadState(checkpoint); err != nil || !state.Revived {
-		return nil, err
+	reasons = slices.DeleteFunc(reasons, func(r lake.ResyncReason) bool { return slices.Contains(inherited, r) })
+	if state.Revived {
+		reasons = append(reasons, lake.ResyncReason{
+			Kind:    lake.ResyncGap,
+			Message: "A replay may have brought back rows that a resync had removed.", Time: head.Table().Lake().Now(),
+		})
 	}
-	return head.AddResyncReasons(lake.ResyncReason{
-		Kind:    lake.ResyncGap,
-		Message: "A replay may have brought back rows that a resync had removed.", Time: head.Table().Lake().Now(),
-	})
+	return head.AddResyncReasons(reasons...)
 }
 
 // olderSweep finds the rows that are older than one snapshot, for all plans of a batch.
