@@ -45,6 +45,10 @@ var rareSchedules = []struct {
 	{seeds: []uint64{19030}},                    // events from before a migration, sent again after a failover
 	{seeds: []uint64{18382}},                    // an update without a key, before a failover and a second snapshot
 	{seeds: []uint64{19585}},                    // added partitions, when both position and clock go back in a failover
+	{seeds: []uint64{22634, 36921}},             // a quick restart, whose keys added partitions have moved
+	{seeds: []uint64{22802, 27360}},             // lost events that a skewed clock shows to be new, among repeats
+	{seeds: []uint64{22782}},                    // a truncate from another server, after the offsets were recovered
+	{seeds: []uint64{36131}},                    // a column that is dropped during the replay of a table without a key
 	{[]uint64{9816, 16920}, noExpiries},         // updates without a key that change nothing, out of their order
 	{[]uint64{2041}, noExpiries},                // a late truncate in a table without a key
 	{[]uint64{18745}, noExpiries},               // a clock that is set back among repeats without a key

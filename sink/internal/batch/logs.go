@@ -69,7 +69,6 @@ func (r *progress) advance(e *decode.Event, position [3]uint64, partition string
 		r.Former, r.Anew = nil, 0
 	} else if former != nil {
 		former.Rewind.Last, former.Rewind.LastSent = position, max(former.Rewind.LastSent, e.Sent)
-		former.Rewind.noteFresh(partition)
 	}
 	r.Position, r.Sent, r.Time, r.Partition = position, e.Sent, e.Time, partition
 	r.Seen, r.Micros = kindBit(e), max(r.Micros, e.Position.Micros)
@@ -232,6 +231,9 @@ func (p *plan) follow(reached *progress, i int32, log, partition string) (suspec
 		if p.gtidOf(i) != 0 {
 			reached.File, reached.Run = e.Position.Log[0], p.detail(i).Run
 		}
+		if reached.Former != nil {
+			return suspect{rewind: reached.Former.Rewind, cleared: true}, true
+		}
 		return suspect{}, false
 	}
 
@@ -239,11 +241,13 @@ func (p *plan) follow(reached *progress, i int32, log, partition string) (suspec
 	keyless := p.Mode == decode.Mirrors
 	followsFurthest := e.Sent > reached.Sent || e.Time > reached.Time || partition == reached.Partition
 	certain := own.Position != position || e.Sent-reached.Sent > restartGap.Microseconds()
-	restarted := certain || passedBefore || followsFurthest && (!known || keyless || e.Kind == decode.Truncate)
+	// Nor does that of a key which added partitions have moved, so a pause must do.
+	paused := e.Sent-reached.Sent > Pause.Microseconds()
+	restarted := certain || passedBefore || paused || followsFurthest && (!known || keyless || e.Kind == decode.Truncate)
 	run := reached.Rewind
 	inRun := run != nil && !isBefore(run.Position, position) && e.Sent >= run.Sent
 	if order == 0 && (!inRun || run.Position != reached.Position) {
-		apart := e.Sent-reached.Sent > Pause.Microseconds() || e.Sent <= reached.Sent && IsPrecise(e.Sent)
+		apart := paused || e.Sent <= reached.Sent && IsPrecise(e.Sent)
 		again := reached.Seen&kind != 0 && (p.hasOwnPosition(i) || apart)
 		reached.Seen |= kind
 		if !again {
@@ -254,7 +258,8 @@ func (p *plan) follow(reached *progress, i int32, log, partition string) (suspec
 		return suspect{until: reached.Time, since: reached.Sent}, again && (fragile || len(p.state.Logs) > 1)
 	}
 
-	beginsRun := reached.currentRun() == nil || e.Sent > run.LastSent && isBefore(position, run.Last)
+	straggles := inRun && e.Sent <= reached.Sent // its run has got past the furthest event in another partition
+	beginsRun := reached.currentRun() == nil && !straggles || e.Sent > run.LastSent && isBefore(position, run.Last)
 	switch {
 	case restarted && beginsRun:
 		run = &rewind{Position: reached.Position, Sent: reached.Sent, Time: reached.Time}

@@ -243,7 +243,11 @@ func RecoverOffsets(
 	if err != nil {
 		return nil, err
 	}
+	sent := state.Sent
 	state = state.Rewound()
+	if sent != 0 {
+		state.Sent = sent + 1 // all that is read again is late, and nothing after it
+	}
 	state.Pending, err = (&pendingRows{Departed: pending.Departed}).store(ctx, head)
 	if err != nil {
 		return nil, err

@@ -84,6 +84,8 @@ type suspect struct {
 	rewind *rewind // nil for an event that is more likely late than sent again
 	// back is set if the positions have gone back since the suspect before it in its partition.
 	back bool
+	// cleared is set if the database's clock shows it to be a first copy, so that Kafka need not be asked.
+	cleared bool
 }
 
 // dropRepeats follows the positions, and marks the events that Kafka shows to be repeats.
@@ -134,9 +136,10 @@ func (p *plan) findSuspects(ctx context.Context, history History) (suspects []su
 			}
 		}
 		if s, suspected := p.follow(reached, i, log, names[p.part(i).Span]); suspected {
-			before, seen := previous[p.part(i).Span]
-			s.event, s.log, s.back = i, log, seen && p.goesBack(before, i)
-			previous[p.part(i).Span] = i
+			s.event, s.log = i, log
+			if before, seen := previous[p.part(i).Span]; !s.cleared {
+				s.back, previous[p.part(i).Span] = seen && p.goesBack(before, i), i
+			}
 			suspects = append(suspects, s)
 		}
 	}
@@ -151,7 +154,7 @@ func (p *plan) judge(ctx context.Context, history History, suspects []suspect) e
 	}
 	byOrder := map[order][]suspect{}
 	for _, s := range suspects {
-		if _, judged := p.verdicts[s.event]; !judged {
+		if _, judged := p.verdicts[s.event]; !judged && !s.cleared {
 			in := order{s.log, p.gtidOf(s.event) != 0}
 			byOrder[in] = append(byOrder[in], s)
 		}

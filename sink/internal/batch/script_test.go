@@ -33,11 +33,12 @@ import (
 // takes a line for each record, in the order of sending, commits them as one batch, and prints the table.
 // `forget` leaves the table its offsets without their state, as when they are recovered.
 //
-//	PARTITION OP [ID [BODY]] [lsn=N] [tx=N] [old=ID] [new=ID] [before=ID,BODY] [db=NAME] [sent=N] [at=N]
+//	PARTITION OP [ID [BODY]] [lsn=N] [tx=N] [old=ID] [new=ID] [before=ID,BODY] [db=NAME] [sent=N] [ms=N] [at=N]
 //
 // OP is Debezium's, or "tombstone". A BODY of ? is the placeholder, - is null, and absent is left out.
 // Unless they are given, the
 // position (lsn) and the time of sending rise with each line, and the transaction and its time (at) with the position.
+// A step of sent is ten seconds, to which ms adds.
 func TestFoldScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata/fold", func(t *testing.T, path string) {
 		var s *script
@@ -135,7 +136,7 @@ func (s *script) parse(t *testing.T, line string) *schema.Record {
 	}
 
 	const epoch = 1790000000000
-	sent := epoch + 10_000*number(named["sent"], int64(len(s.records)+1))
+	sent := epoch + 10_000*number(named["sent"], int64(len(s.records)+1)) + number(named["ms"], 0)
 	lsn := number(named["lsn"], int64(len(s.records)+1))
 	tx := number(named["tx"], lsn)
 	record := &schema.Record{Topic: "t", Partition: int32(number(words[0], 0)), Time: time.UnixMilli(sent)}

@@ -38,6 +38,8 @@ type truncate struct {
 	table string
 	// late is set if rows that were sent after it may be stored already.
 	late bool
+	// opensLog is set if the table has had no change from its log, so that positions may well be of another.
+	opensLog bool
 }
 
 // scope names the rows that a truncate is for.
@@ -145,6 +147,7 @@ func (p *plan) applyTruncate(i int32) {
 		p.state.noteTruncate(name, t.mark)
 	}
 	t.late = p.isLate(i)
+	t.opensLog = p.before.Logs[p.source(i).Log] == nil && p.reached[p.source(i).Log].Position.IsZero()
 	if !p.hasOrigins && (t.late && sent < p.before.Sent || p.state.Mixed || p.hasOtherTopics(t.Topic)) {
 		p.refuse(i, &schema.BadRecordError{Stage: schema.StageRow, Err: errBlindTruncate})
 	}
@@ -245,7 +248,8 @@ type truncateSweep struct {
 	checkpoint lake.Checkpoint
 	// unsure is a truncate that has met a row of which it cannot tell whether it is for it.
 	unsure *truncate
-	// disputed is set by a row that is kept for its position, though the clock says that it is older.
+	// disputed is set by a row that is kept for its position, though the clock says that it is older, or
+	// that position may be of another log.
 	disputed bool
 }
 
@@ -330,7 +334,8 @@ func (p *plan) removedBy(t *truncate, s *truncateSweep) func(schema.Origin) bool
 		}
 		// Only positions are left. Out of their time they may be of another log, so then the clock must agree.
 		clockAgrees := row.Position.Micros <= t.Position.Micros || t.Position.Micros == 0
-		s.disputed = s.disputed || live && t.Position.Before(row.Position) && row.Position.Micros < t.Position.Micros
+		doubtful := t.opensLog || row.Position.Micros < t.Position.Micros
+		s.disputed = s.disputed || live && t.Position.Before(row.Position) && doubtful
 		return !t.Position.Before(row.Position) && (live || clockAgrees)
 	}
 }
