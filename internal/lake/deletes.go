@@ -188,9 +188,7 @@ func (s *stagedSnapshot) writePositions(ctx context.Context, rewrite *deleteRewr
 	if err != nil {
 		return err
 	}
-	// Readers older than referenced_data_file match a delete file by equal bounds.
-	bounds := map[int][]byte{deletePathField: []byte(rewrite.data.FilePath())}
-	rewrite.file = NewFile(builder.LowerBoundValues(bounds).UpperBoundValues(bounds).Build())
+	rewrite.file = NewFile(builder.Build())
 	return nil
 }
 
@@ -203,5 +201,7 @@ func describeDeletes(
 	if err != nil {
 		return nil, err
 	}
-	return builder.ReferencedDataFile(rewrite.data.FilePath()), nil
+	// Some readers match deletes by equal bounds. Without those they go by the partition, and no NaN equals another.
+	bounds := map[int][]byte{deletePathField: []byte(rewrite.data.FilePath())}
+	return builder.ReferencedDataFile(rewrite.data.FilePath()).LowerBoundValues(bounds).UpperBoundValues(bounds), nil
 }

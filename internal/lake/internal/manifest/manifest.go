@@ -109,7 +109,7 @@ func (m *Manifest) Listing(path string, length, sequence int64) (Listing, error)
 	partitions, err := m.summarizePartitions()
 	listing := Listing{
 		Path: path, Length: length, SpecID: int32(m.Spec.ID()), Content: m.Content, SnapshotID: m.SnapshotID,
-		Sequence: sequence, MinSequence: sequence, Partitions: &partitions,
+		Sequence: sequence, MinSequence: sequence, Partitions: partitions,
 	}
 	for _, entry := range m.Entries {
 		files, rows := &listing.AddedFiles, &listing.AddedRows

@@ -34,7 +34,7 @@ var values = map[iceberg.Type][]any{
 	types.Timestamp:             {iceberg.Timestamp(-5), iceberg.Timestamp(17e14)},
 	types.TimestampTz:           {iceberg.Timestamp(-5), iceberg.Timestamp(17e14)},
 	types.String:                {"a", "\uffff", "\U0001F600", "Z"},
-	types.UUID:                  {uuid.Max, uuid.UUID{1}, uuid.UUID{0x80}},
+	types.UUID:                  {uuid.Max, uuid.UUID{0x90}, uuid.UUID{0x80}},
 	types.Binary:                {[]byte{0xff}, []byte{0, 1}, []byte{0}},
 	iceberg.FixedTypeOf(2):      {[]byte{0xff, 0}, []byte{0, 1}},
 	iceberg.DecimalTypeOf(9, 2): {decimal(-300), decimal(5), decimal(256)},
@@ -188,6 +188,17 @@ func TestBoundsAtTheEdges(t *testing.T) {
 		require.NoError(t, err)
 		summary := (*manifest.ListingOf(read[0], m.Spec).Partitions)[0]
 		require.Equal(t, []any{c.lower, c.upper}, []any{*summary.LowerBound, *summary.UpperBound}, c.columnType)
+	}
+}
+
+func TestUUIDsThatJavaOrdersOtherwiseGetNoRange(t *testing.T) {
+	for _, other := range []uuid.UUID{{0x80}, {0: 1, 8: 0x80}} {
+		m := partitionedBy(2, types.UUID)
+		add(t, m, uuid.UUID{1}, manifest.Entry{Status: iceberg.EntryStatusADDED})
+		add(t, m, other, manifest.Entry{Status: iceberg.EntryStatusADDED})
+		listing, err := m.Listing("m.avro", 1, 1)
+		require.NoError(t, err)
+		require.Nil(t, listing.Partitions)
 	}
 }
 

@@ -57,7 +57,8 @@ func TypedLiteral(value any, to iceberg.Type) (iceberg.Literal, error) {
 }
 
 // summarizePartitions returns the range of each partition field's values, by which readers skip the manifest.
-func (m *Manifest) summarizePartitions() ([]iceberg.FieldSummary, error) {
+// It returns nil, so that none do, if they would not agree on a range.
+func (m *Manifest) summarizePartitions() (*[]iceberg.FieldSummary, error) {
 	fields := m.Spec.PartitionType(m.Schema).FieldList
 	ranges := make([]valueRange, len(fields))
 	for i := 0; i < len(m.Entries) && len(fields) > 0; i++ {
@@ -71,16 +72,21 @@ func (m *Manifest) summarizePartitions() ([]iceberg.FieldSummary, error) {
 	}
 	summaries := make([]iceberg.FieldSummary, len(fields))
 	for at, r := range ranges {
+		if r.disputed {
+			return nil, nil
+		}
 		summaries[at] = iceberg.FieldSummary{
 			ContainsNull: r.hasNull, ContainsNaN: &r.hasNaN, LowerBound: boundOf(r.lowest), UpperBound: boundOf(r.highest),
 		}
 	}
-	return summaries, nil
+	return &summaries, nil
 }
 
 type valueRange struct {
 	hasNull, hasNaN bool
 	lowest, highest iceberg.Literal
+	// disputed is set by UUIDs that Iceberg Java orders in another way than the specification.
+	disputed bool
 }
 
 func (r *valueRange) add(value any, t iceberg.Type) error {
@@ -92,6 +98,7 @@ func (r *valueRange) add(value any, t iceberg.Type) error {
 	if err != nil {
 		return err
 	}
+	r.disputed = r.disputed || isDisputed(literal, r.lowest) || isDisputed(literal, r.highest)
 	switch number := reflect.ValueOf(literal); {
 	case number.CanFloat() && math.IsNaN(number.Float()):
 		r.hasNaN = true
@@ -103,6 +110,17 @@ func (r *valueRange) add(value any, t iceberg.Type) error {
 		r.highest = literal
 	}
 	return nil
+}
+
+// isDisputed reports whether two literals are UUIDs whose order changes if their halves are taken as signed.
+func isDisputed(a, b iceberg.Literal) bool {
+	x, _ := a.(iceberg.UUIDLiteral)
+	y, isUUID := b.(iceberg.UUIDLiteral)
+	half := 0
+	if [8]byte(x[:]) == [8]byte(y[:]) {
+		half = 8
+	}
+	return isUUID && (x[half]^y[half])&0x80 != 0
 }
 
 // compare orders two literals of one type as Iceberg does, which has -0 before 0.
