@@ -335,7 +335,7 @@ func TestAMirrorThatIsSetBackAsksForAResync(t *testing.T) {
 			if lost {
 				w.loseOffsets(tableName)
 				_, err := p.catchUp()
-				require.ErrorContains(t, err, "the consumer group's offsets")
+				require.ErrorContains(t, err, "--set 0:1 ")
 			}
 			p.move(sink.Move{To: &sink.Place{Offsets: map[int32]int64{0: 0}}})
 			reasons, err := w.head(tableName).ResyncNeeded()
@@ -457,6 +457,23 @@ func TestATableThatOutstaysTheTombstonesSaysSo(t *testing.T) {
 	}
 }
 
+func TestADeleteThatIsCompactedAwayShowsThoughNoEventFollows(t *testing.T) {
+	w := newWorld(t)
+	require.NoError(t, w.Cluster.CreateTopic(topic, 1, map[string]string{"cleanup.policy": "compact", "delete.retention.ms": "0"}))
+	w.Produce(change(1, "c", 1, "a"))
+	p := w.process(topic)
+	p.mustCatchUp()
+	w.Produce(change(2, "d", 1, nil), tombstone(1))
+	producer, err := kgo.NewClient(append(w.Options(), kgo.TransactionalID("source"))...)
+	require.NoError(t, err)
+	defer producer.Close()
+	require.NoError(t, producer.BeginTransaction())
+	require.NoError(t, producer.ProduceSync(t.Context(), change(3, "c", 2, "b")).FirstErr())
+	require.NoError(t, producer.EndTransaction(t.Context(), kgo.TryAbort))
+	w.Cluster.Compact()
+	require.Len(t, catchUpLater(w, p, time.Second), 1)
+}
+
 func TestTransactionsAreNotTakenForCompaction(t *testing.T) {
 	w := newWorld(t)
 	refuseConfigs(w)
@@ -490,7 +507,7 @@ func TestLostOffsetsBringBackNoRowThatWasDeletedInTheTable(t *testing.T) {
 	w.Produce(change(3, "c", 3, "c"))
 	_, err = p.catchUp()
 	require.ErrorContains(t, err, "could bring back rows")
-	require.ErrorContains(t, err, "--set with the consumer group's offsets")
+	require.ErrorContains(t, err, "frazil offsets "+tableName+" --name frazil --topics "+topic+" --set 0:2 ")
 	w.requireRows(tableName, "1=a")
 
 	p.move(sink.Move{To: &sink.Place{Offsets: map[int32]int64{0: 2}}})

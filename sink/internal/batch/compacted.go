@@ -49,6 +49,12 @@ func (p *plan) oldestHoles() map[string]int64 {
 			continue
 		}
 		next, written := span.Fence, previous.Millis
+		noteHoleBefore := func(offset int64) {
+			since := max(written, previous.Since)
+			if next < min(offset, p.CompactedTo[span.Partition]) && (holes[topic] == 0 || since < holes[topic]) {
+				holes[topic] = since
+			}
+		}
 		for _, part := range p.Parts {
 			if part.Span != at {
 				continue
@@ -59,13 +65,11 @@ func (p *plan) oldestHoles() map[string]int64 {
 					// A hole of one offset is most often a transaction's marker, after which a topic may idle.
 					written = e.Time / 1000
 				}
-				since := max(written, previous.Since)
-				if e.Offset > next && next < p.CompactedTo[span.Partition] && (holes[topic] == 0 || since < holes[topic]) {
-					holes[topic] = since
-				}
+				noteHoleBefore(e.Offset)
 				next, written = e.Offset+1, e.Time/1000
 			}
 		}
+		noteHoleBefore(span.Next)
 	}
 	return holes
 }

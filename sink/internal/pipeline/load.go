@@ -147,7 +147,7 @@ func (c *Config) checkOrigins(head *lake.Head) error {
 		return errors.New("its rows cannot tell them, " +
 			"since a delete that is applied again would remove another equal row")
 	}
-	if lake.IsEdited(head, c.Commit.Sink) && c.readsKafka() {
+	if lake.IsEdited(head, c.Commit.Sink) {
 		return errors.New("its rows cannot tell them, " +
 			"since reading records again could bring back rows that were deleted, erased or corrected in the table")
 	}

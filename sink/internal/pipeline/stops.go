@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"frazil/internal/lake"
 	"frazil/schema"
@@ -28,6 +29,25 @@ func GapError(table string, partition stream.Partition, next, start int64) error
 
 func setOffsetsCommand(table string) string {
 	return "frazil offsets " + table + " --set earliest (or a time, or offsets)"
+}
+
+// resumeCommand returns what takes a table whose offsets are lost to where a sink's last commit left it.
+func resumeCommand(head *lake.Head, table, sink string) string {
+	command := fmt.Sprintf("frazil offsets %s --name %s", table, sink)
+	last, _ := head.LastCheckpoint(sink)
+	var commands []string
+	for _, topic := range slices.Sorted(maps.Keys(last.Topics)) {
+		var offsets []string
+		for _, partition := range slices.Sorted(maps.Keys(last.Topics[topic].Next)) {
+			offsets = append(offsets, fmt.Sprint(partition, ":", last.Topics[topic].Next[partition]))
+		}
+		commands = append(commands, fmt.Sprintf("%s --topics %s --set %s", command, topic, strings.Join(offsets, ",")))
+	}
+	if commands == nil {
+		return command + " --set with the consumer group's offsets, as in 0:1200,1:900"
+	}
+	return strings.Join(commands, " && ") + " (with the sink stopped; these are the offsets of its last commit, " +
+		"so after a rollback give earlier ones)"
 }
 
 // examine returns the table's offsets, or the reason why it cannot take records (rule 10).
@@ -82,7 +102,7 @@ func (t *Target) checkOffsets(head *lake.Head) (lake.Checkpoint, error) {
 	case errors.Is(err, lake.ErrOffsetsLost):
 		// From the earliest, every row would be doubled, or deleted ones brought back.
 		if lake.IsMirror(head) || lake.IsEdited(head, t.Commit.Sink) {
-			setOffsets = "frazil offsets " + t.Name + " --set with the consumer group's offsets"
+			setOffsets = resumeCommand(head, t.Name, t.Commit.Sink)
 		}
 		return checkpoint, fmt.Errorf("%w, and %w; to go on, run: %s",
 			lake.ErrOffsetsLost, cmp.Or(t.checkOrigins(head), err), setOffsets)
