@@ -214,11 +214,14 @@ func (s *stage) publish(ctx context.Context) error {
 			// A column was rewritten, dropped or replaced, and the staged files have the old one.
 			return nil, changedError("schema")
 		}
-		migrated := head.Properties()[schema.HistoryProperty] != s.head.Properties()[schema.HistoryProperty]
-		if migrated && lake.IsMirror(head) {
-			return nil, changedError("source columns") // by which rows without a key are compared
+		if head.Properties()[schema.HistoryProperty] != s.head.Properties()[schema.HistoryProperty] {
+			return nil, changedError("source columns") // the staged rows were read without a migration that it has had
 		}
 		checkpoint, err := s.advance(head, staged)
+		if err != nil {
+			return nil, err
+		}
+		held, err := batch.HoldPending(ctx, head, &checkpoint, s.files)
 		if err != nil {
 			return nil, err
 		}
@@ -238,7 +241,7 @@ func (s *stage) publish(ctx context.Context) error {
 		if err := s.removeReplaced(ctx, head, change); err != nil {
 			return nil, err
 		}
-		if err := s.addStaged(ctx, staged, change); err != nil {
+		if err := s.addStaged(ctx, staged, held, change); err != nil {
 			return nil, err
 		}
 		s.offered = append(s.offered, change.Add...)
@@ -397,8 +400,9 @@ func removeDead(ctx context.Context, head *lake.Head, change *lake.Change) error
 	return nil
 }
 
-// addStaged adds the fork's new files, with the deletes that its later commits made in them.
-func (s *stage) addStaged(ctx context.Context, staged *lake.Head, change *lake.Change) error {
+// addStaged adds the fork's new files, with the deletes that its later commits made in them. Of those without a live
+// row it adds only the held ones.
+func (s *stage) addStaged(ctx context.Context, staged *lake.Head, held map[string]bool, change *lake.Change) error {
 	live, err := staged.Files(ctx)
 	if err != nil {
 		return err
@@ -412,7 +416,7 @@ func (s *stage) addStaged(ctx context.Context, staged *lake.Head, change *lake.C
 		if err != nil {
 			return err
 		}
-		if int64(dead.GetCardinality()) == file.Count() {
+		if int64(dead.GetCardinality()) == file.Count() && !held[file.FilePath()] {
 			continue
 		}
 		change.Add = append(change.Add, file)

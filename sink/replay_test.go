@@ -12,6 +12,8 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/stretchr/testify/require"
 
+	"frazil/compaction"
+	"frazil/indexer"
 	"frazil/internal/lake"
 	"frazil/schema"
 	"frazil/sink"
@@ -248,4 +250,21 @@ func TestReplayPublishesTheReasonsForAResyncThatItMeets(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, reasons, 1)
 	require.Equal(t, lake.ResyncUnmatched, reasons[0].Kind)
+}
+
+func TestAReplayThatEndsInsideAKeyChangeHoldsItsRow(t *testing.T) {
+	w := newWorld(t)
+	w.CreateTopic(topic, 1)
+	w.Produce(change(1, "c", 1, "large"))
+	p := w.process(topic)
+	p.mustCatchUp()
+	w.Produce(newKey(5, change(2, "d", 1, nil)))
+	p.replay(tableName, sink.ReplayOptions{})
+	policy := func(string) compaction.Policy { return compaction.Policy{Vacuum: compaction.On, MaxSnapshots: 1} }
+	compactor := compaction.New(indexer.New(indexer.Options{}), compaction.Options{CPUShare: 1, Policy: policy})
+	_, err := compactor.Run(t.Context(), w.lake.Table(tableName), compaction.RunOptions{Full: true})
+	require.NoError(t, err)
+	w.Produce(oldKey(1, change(2, "c", 5, unchanged)))
+	p.mustCatchUp()
+	w.requireRows(tableName, "5=large")
 }

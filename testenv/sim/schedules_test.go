@@ -49,6 +49,9 @@ var rareSchedules = []struct {
 	{seeds: []uint64{22802, 27360}},             // lost events that a skewed clock shows to be new, among repeats
 	{seeds: []uint64{22782}},                    // a truncate from another server, after the offsets were recovered
 	{seeds: []uint64{36131}},                    // a column that is dropped during the replay of a table without a key
+	{seeds: []uint64{51841}},                    // a rename and its undoing during a replay
+	{seeds: []uint64{44858}},                    // offsets that are recovered inside a shift, under a skewed clock
+	{seeds: []uint64{55182}},                    // a late change to an old key, among the repeats that follow a truncate
 	{[]uint64{9816, 16920}, noExpiries},         // updates without a key that change nothing, out of their order
 	{[]uint64{2041}, noExpiries},                // a late truncate in a table without a key
 	{[]uint64{18745}, noExpiries},               // a clock that is set back among repeats without a key

@@ -66,7 +66,7 @@ func (r *progress) advance(e *decode.Event, position [3]uint64, partition string
 		*r = progress{Former: former, Anew: e.Sent}
 	}
 	if former := r.Former; former != nil && isBefore(former.Position, position) {
-		r.Former, r.Anew = nil, 0
+		r.Former, r.Anew, r.Resumed = nil, 0, former.Resumed
 	} else if former != nil {
 		former.Rewind.Last, former.Rewind.LastSent = position, max(former.Rewind.LastSent, e.Sent)
 	}

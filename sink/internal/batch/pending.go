@@ -193,6 +193,42 @@ func (r *pendingRows) sequences() (sequences []int64) {
 	return slices.Compact(sequences)
 }
 
+// HoldPending has a checkpoint that was made on a fork hold its pending rows in the table, where it is to be committed
+// onto a head. It returns the paths of their files, of which the commit must add those that are new.
+func HoldPending(
+	ctx context.Context, head *lake.Head, checkpoint *lake.Checkpoint, newFiles []*lake.File,
+) (map[string]bool, error) {
+	state, err := ReadState(*checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	pending, _, err := state.Pending.load(ctx, head)
+	if err != nil || len(pending.Departed)+len(pending.Displaced) == 0 {
+		return nil, err
+	}
+	live, err := head.Files(ctx)
+	if err != nil {
+		return nil, err
+	}
+	isNew, held := map[string]bool{}, map[string]bool{}
+	for _, file := range newFiles {
+		isNew[file.FilePath()] = true
+	}
+	for _, rows := range [][]pendingRow{pending.Departed, pending.Displaced} {
+		for i, row := range rows {
+			held[row.Path] = true
+			if isNew[row.Path] {
+				rows[i].Sequence = head.Metadata().LastSequenceNumber() + 1
+			} else if live.Find(row.Path) != nil {
+				rows[i].Sequence = head.Snapshot().SequenceNumber
+			}
+		}
+	}
+	state.Pending, err = pending.store(ctx, head)
+	checkpoint.State, checkpoint.Holds = state.Encode(), pending.sequences()
+	return held, err
+}
+
 // findRow returns a row that an earlier commit left pending, if any snapshot still has its file.
 func (p *plan) findRow(ctx context.Context, row pendingRow) (version, error) {
 	heads := []*lake.Head{p.head}

@@ -86,6 +86,8 @@ type folded struct {
 	outcomes      []outcome
 	truncates     []truncate
 	furthest      []furthest // by span
+	// rebuilding has the repeats that apply because their truncate has been applied again.
+	rebuilding map[int32]bool
 	// survives marks the events whose rows are to be written, and copied has the stored rows to write again.
 	survives []bool
 	copied   []version
@@ -153,7 +155,7 @@ func (b *Batch) newPlan(ctx context.Context, head *lake.Head, checkpoint lake.Ch
 func (p *plan) fold(ctx context.Context) error {
 	p.folded = folded{
 		outcomes: make([]outcome, len(p.order)), survives: make([]bool, len(p.order)),
-		bases: map[int32]version{}, missing: map[int32][]int{},
+		bases: map[int32]version{}, missing: map[int32][]int{}, rebuilding: map[int32]bool{},
 	}
 	if err := p.readState(); err != nil {
 		return err

@@ -203,6 +203,9 @@ func (p *plan) goesBack(first, second int32) bool {
 // isRepeat reports whether Kafka has shown that an event was sent before.
 func (b *Batch) isRepeat(i int32) bool { return b.verdicts[i] == Repeat || b.verdicts[i] == Rerun }
 
+// hasHad reports whether the table has had an event, and no truncate has undone that since.
+func (p *plan) hasHad(i int32) bool { return p.isRepeat(i) && !p.rebuilding[i] }
+
 func (p *plan) offsetsBeforeCut() map[stream.Partition]int64 {
 	next := map[stream.Partition]int64{}
 	for topic, offsets := range p.checkpoint.Topics {
@@ -249,6 +252,9 @@ func (p *plan) dropsRepeat(s suspect) bool {
 	overtaken := p.Mode == decode.Upserts && p.verdicts[s.event] == Repeat && hasFresh
 	if overtaken && (e.Has(decode.MovesIn|decode.MovesOut) || len(p.detail(s.event).Unavailable) > 0) {
 		p.reordered = true
+	}
+	if isRepeat && emptied {
+		p.rebuilding[s.event] = true
 	}
 	return isRepeat && !overtaken && !emptied
 }

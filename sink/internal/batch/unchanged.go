@@ -170,7 +170,7 @@ func (f *keyedFold) continueOldKeys(creates []int32) {
 		if base := f.rowToLeave(i, l.newestOf(at)); base.exists() || !f.mayBeRepeat(i) {
 			f.bases[i] = base
 		}
-		if e := f.event(i); !f.isRepeat(i) {
+		if e := f.event(i); !f.hasHad(i) {
 			loan := pendingRow{Key: xxh3.Hash(oldKey), Position: e.Position, Sent: e.Sent}
 			f.pending.Borrowed = append(f.pending.Borrowed, loan)
 		}
@@ -197,7 +197,7 @@ func (f *keyedFold) checkBorrowed() {
 				loans[hash] = slices.DeleteFunc(loans[hash], func(loan pendingRow) bool {
 					return !e.Position.Before(loan.Position)
 				})
-				f.reordered = f.reordered || len(loans[hash]) > 0 && !e.Removes() && !f.isRepeat(i)
+				f.reordered = f.reordered || len(loans[hash]) > 0 && !e.Removes() && !f.hasHad(i)
 			}
 		}
 	}
