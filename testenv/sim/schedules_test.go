@@ -52,6 +52,7 @@ var rareSchedules = []struct {
 	{seeds: []uint64{51841}},                    // a rename and its undoing during a replay
 	{seeds: []uint64{44858}},                    // offsets that are recovered inside a shift, under a skewed clock
 	{seeds: []uint64{55182}},                    // a late change to an old key, among the repeats that follow a truncate
+	{seeds: []uint64{59194}},                    // two restarts inside one key change
 	{[]uint64{9816, 16920}, noExpiries},         // updates without a key that change nothing, out of their order
 	{[]uint64{2041}, noExpiries},                // a late truncate in a table without a key
 	{[]uint64{18745}, noExpiries},               // a clock that is set back among repeats without a key

@@ -197,7 +197,9 @@ func (p *plan) judge(ctx context.Context, history History, suspects []suspect) e
 // goesBack reports whether the connector cannot have sent one event after another without starting again.
 func (p *plan) goesBack(first, second int32) bool {
 	a, b := p.positionOf(first), p.positionOf(second)
-	return isBefore(b, a) || a == b && kindBit(p.event(first)) == kindBit(p.event(second)) && p.hasOwnPosition(second)
+	earlier, later := p.event(first), p.event(second)
+	again := kindBit(earlier) == kindBit(later) || earlier.Has(decode.MovesIn) && later.Has(decode.MovesOut)
+	return isBefore(b, a) || a == b && again && p.hasOwnPosition(second)
 }
 
 // isRepeat reports whether Kafka has shown that an event was sent before.
