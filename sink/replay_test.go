@@ -11,6 +11,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"frazil/compaction"
 	"frazil/indexer"
@@ -267,4 +268,23 @@ func TestAReplayThatEndsInsideAKeyChangeHoldsItsRow(t *testing.T) {
 	w.Produce(oldKey(1, change(2, "c", 5, unchanged)))
 	p.mustCatchUp()
 	w.requireRows(tableName, "5=large")
+}
+
+func TestAReplayDoesNotTakeARowForAnotherOfItsKey(t *testing.T) {
+	w := newWorld(t)
+	w.CreateTopic(topic, 1)
+	inTransaction := func(lsn int, record *kgo.Record) *kgo.Record {
+		record.Value = bytes.Replace(record.Value, fmt.Appendf(nil, `[\"%d\",`, lsn-1), []byte(`[\"1\",`), 1)
+		return record
+	}
+	move := func(lsn, from, to int) {
+		w.Produce(inTransaction(lsn, newKey(to, change(lsn, "d", from, nil))), inTransaction(lsn, oldKey(from, change(lsn, "c", to, "a"))))
+	}
+	w.Produce(change(1, "c", 6, "a"))
+	move(2, 6, 7)
+	p := w.process(topic)
+	p.mustCatchUp()
+	move(3, 7, 8)
+	p.replay(tableName, sink.ReplayOptions{})
+	w.requireRows(tableName, "8=a")
 }

@@ -268,6 +268,13 @@ func (f *keyedFold) isLive(v version, i int32) bool {
 	if !v.exists() || f.followsTruncate(i) || f.err != nil {
 		return false
 	}
+	if _, replaying := f.Source.(Replay); replaying {
+		var origins []schema.Origin
+		origins, f.err = storedOrigins(f.ctx, f.head, []version{v})
+		if f.err != nil || isAtOrAfter(origins[0], f.origin(i)) {
+			return false // it is of this event, or of one that is still to be read again
+		}
+	}
 	var truncated bool
 	truncated, f.err = f.lateTruncateRemoves(f.ctx, v)
 	return !truncated

@@ -84,7 +84,7 @@ func (p *plan) foldKeyless(ctx context.Context) error {
 
 	for _, hash := range slices.Sorted(maps.Keys(f.wanted)) {
 		for _, i := range f.wanted[hash] {
-			owed := pendingRow{Key: xxh3.Hash(f.encode(imageOf(i), p.rows.columns)), Position: p.event(i).Position}
+			owed := pendingRow{Key: xxh3.Hash(f.encode(imageOf(i), p.rows.columns)), Position: f.loggedAt(i)}
 			if len(p.pending.Owed) == maxOwed {
 				p.pending.Owed[0] = pendingRow{} // which no row settles
 			} else {
@@ -142,7 +142,7 @@ func (f *keylessFold) takeAdded(hash uint64, image []byte, by int32) (taken int3
 
 // add keeps an event's row, unless an earlier commit has had its delete.
 func (f *keylessFold) add(i int32) {
-	hash, position := xxh3.Hash(f.encode(eventVersion(i), f.columns)), f.event(i).Position
+	hash, position := xxh3.Hash(f.encode(eventVersion(i), f.columns)), f.loggedAt(i)
 	owesThis := func(d pendingRow) bool { return d.Key == hash && position.Before(d.Position) }
 	if at := slices.IndexFunc(f.pending.Owed, owesThis); at >= 0 {
 		f.pending.Owed = slices.Delete(f.pending.Owed, at, at+1)
@@ -157,11 +157,18 @@ func (f *keylessFold) add(i int32) {
 	f.added[hash] = slices.Insert(f.added[hash], at, i)
 }
 
+// loggedAt returns an event's position, by GTID where it has one, since a copy from another server lies elsewhere.
+func (f *keylessFold) loggedAt(i int32) schema.Position {
+	position := f.event(i).Position
+	position.Log = f.positionOf(i)
+	return position
+}
+
 // wasLoggedBefore reports whether one change has an earlier position than another in the same log.
 func (f *keylessFold) wasLoggedBefore(first, second int32) bool {
 	a, b := f.event(first), f.event(second)
 	areChanges := !a.Has(decode.Snapshot) && !b.Has(decode.Snapshot)
-	return areChanges && f.source(first).Log == f.source(second).Log && a.Position.Before(b.Position)
+	return areChanges && f.source(first).Log == f.source(second).Log && f.loggedAt(first).Before(f.loggedAt(second))
 }
 
 // removeAdded matches the wanted rows with those that the batch adds. Equal rows are interchangeable,
@@ -170,7 +177,7 @@ func (f *keylessFold) wasLoggedBefore(first, second int32) bool {
 func (f *keylessFold) removeAdded(anyFor func(event int32) bool) {
 	for hash, events := range f.wanted {
 		f.setWanted(hash, slices.DeleteFunc(events, func(i int32) bool {
-			older := func(other int32) bool { return other < i || f.event(other).Position.Before(f.event(i).Position) }
+			older := func(other int32) bool { return other < i || f.loggedAt(other).Before(f.loggedAt(i)) }
 			if !slices.ContainsFunc(f.added[hash], older) && !anyFor(i) {
 				return false
 			}

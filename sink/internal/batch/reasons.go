@@ -9,6 +9,7 @@ import (
 
 	"frazil/internal/lake"
 	"frazil/sink/internal/decode"
+	"frazil/sink/internal/stream"
 )
 
 // reviseReasons is the one step of a commit that changes the table's reasons for a resync. It comes last, as it must
@@ -56,6 +57,9 @@ func (p *plan) reviseReasons(ctx context.Context, change *lake.Change) error {
 			added = append(added, found.doubted.Doubt())
 		}
 	}
+	if replay, isReplay := p.Source.(Replay); isReplay {
+		added = append(added, replay.doubts(p)...)
+	}
 	properties, err := p.head.ReviseResyncReasons(func(r lake.ResyncReason) bool {
 		settled := r.Kind == lake.ResyncUnmatched && p.settledOwed && len(p.pending.Owed) == 0
 		// Nothing here shows that a crash has cost a blocking snapshot a row, unless the table has had that row before.
@@ -63,6 +67,21 @@ func (p *plan) reviseReasons(ctx context.Context, change *lake.Change) error {
 	}, added...)
 	maps.Copy(change.Properties, properties)
 	return err
+}
+
+// doubts returns the reason for a resync if a plan has a snapshot whose doubt the original has never had, as it lies
+// beyond that table's offsets, or may have had mended by a repair that the replay undoes.
+func (r Replay) doubts(p *plan) []lake.ResyncReason {
+	s := p.snapshotted.doubted
+	if s == nil {
+		return nil
+	}
+	read, _ := r.Original.Checkpoint(p.Sink) // the replay began from it
+	unread := s.Offset >= Offset(read, stream.Partition{Topic: s.Topic, Number: s.Partition})
+	if unread || p.Mode == decode.Mirrors && lake.IsEdited(r.Original, p.Sink) {
+		return []lake.ResyncReason{s.Doubt()}
+	}
+	return nil
 }
 
 // ReplayedReasons returns the properties that give a table the reasons for a resync that a sink's replay has met on a
