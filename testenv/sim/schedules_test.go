@@ -55,6 +55,8 @@ var rareSchedules = []struct {
 	{seeds: []uint64{59194}},                    // two restarts inside one key change
 	{seeds: []uint64{63588}},                    // a replay that is the first to read a snapshot
 	{seeds: []uint64{65522}},                    // a row without a key whose lost insert comes from the next server
+	{seeds: []uint64{81388}},                    // lost rows that come after the repeat of their truncate
+	{seeds: []uint64{83182}},                    // a second snapshot, which has no GTIDs, among changes without a key
 	{[]uint64{9816, 16920}, noExpiries},         // updates without a key that change nothing, out of their order
 	{[]uint64{2041}, noExpiries},                // a late truncate in a table without a key
 	{[]uint64{18745}, noExpiries},               // a clock that is set back among repeats without a key

@@ -84,7 +84,8 @@ func (p *plan) foldKeyless(ctx context.Context) error {
 
 	for _, hash := range slices.Sorted(maps.Keys(f.wanted)) {
 		for _, i := range f.wanted[hash] {
-			owed := pendingRow{Key: xxh3.Hash(f.encode(imageOf(i), p.rows.columns)), Position: f.loggedAt(i)}
+			hash := xxh3.Hash(f.encode(imageOf(i), p.rows.columns))
+			owed := pendingRow{Key: hash, Position: p.event(i).Position, GTID: p.gtidOf(i)}
 			if len(p.pending.Owed) == maxOwed {
 				p.pending.Owed[0] = pendingRow{} // which no row settles
 			} else {
@@ -142,8 +143,8 @@ func (f *keylessFold) takeAdded(hash uint64, image []byte, by int32) (taken int3
 
 // add keeps an event's row, unless an earlier commit has had its delete.
 func (f *keylessFold) add(i int32) {
-	hash, position := xxh3.Hash(f.encode(eventVersion(i), f.columns)), f.loggedAt(i)
-	owesThis := func(d pendingRow) bool { return d.Key == hash && position.Before(d.Position) }
+	hash := xxh3.Hash(f.encode(eventVersion(i), f.columns))
+	owesThis := func(d pendingRow) bool { return d.Key == hash && f.isLoggedBefore(i, d.Position, d.GTID) }
 	if at := slices.IndexFunc(f.pending.Owed, owesThis); at >= 0 {
 		f.pending.Owed = slices.Delete(f.pending.Owed, at, at+1)
 		f.settledOwed = true
@@ -157,18 +158,21 @@ func (f *keylessFold) add(i int32) {
 	f.added[hash] = slices.Insert(f.added[hash], at, i)
 }
 
-// loggedAt returns an event's position, by GTID where it has one, since a copy from another server lies elsewhere.
-func (f *keylessFold) loggedAt(i int32) schema.Position {
-	position := f.event(i).Position
-	position.Log = f.positionOf(i)
-	return position
+// isLoggedBefore reports whether an event lies before a position. Different GTIDs overrule the positions, as a copy
+// from another server lies elsewhere.
+func (f *keylessFold) isLoggedBefore(i int32, position schema.Position, gtid uint64) bool {
+	if own := f.gtidOf(i); own != 0 && gtid != 0 && own != gtid {
+		return own < gtid
+	}
+	return f.event(i).Position.Before(position)
 }
 
 // wasLoggedBefore reports whether one change has an earlier position than another in the same log.
 func (f *keylessFold) wasLoggedBefore(first, second int32) bool {
 	a, b := f.event(first), f.event(second)
 	areChanges := !a.Has(decode.Snapshot) && !b.Has(decode.Snapshot)
-	return areChanges && f.source(first).Log == f.source(second).Log && f.loggedAt(first).Before(f.loggedAt(second))
+	sameLog := f.source(first).Log == f.source(second).Log
+	return areChanges && sameLog && f.isLoggedBefore(first, b.Position, f.gtidOf(second))
 }
 
 // removeAdded matches the wanted rows with those that the batch adds. Equal rows are interchangeable,
@@ -177,7 +181,8 @@ func (f *keylessFold) wasLoggedBefore(first, second int32) bool {
 func (f *keylessFold) removeAdded(anyFor func(event int32) bool) {
 	for hash, events := range f.wanted {
 		f.setWanted(hash, slices.DeleteFunc(events, func(i int32) bool {
-			older := func(other int32) bool { return other < i || f.loggedAt(other).Before(f.loggedAt(i)) }
+			position, gtid := f.event(i).Position, f.gtidOf(i)
+			older := func(other int32) bool { return other < i || f.isLoggedBefore(other, position, gtid) }
 			if !slices.ContainsFunc(f.added[hash], older) && !anyFor(i) {
 				return false
 			}

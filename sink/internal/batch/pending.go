@@ -59,6 +59,8 @@ type pendingRow struct {
 	// Position and Sent are those of the event that made it wait.
 	Position schema.Position `json:"position"`
 	Sent     int64           `json:"sent"`
+	// GTID is that event's too, in a table without a key.
+	GTID uint64 `json:"gtid,omitempty"`
 	// Guessed marks a plain delete, which is only kept in case key changes come without headers.
 	Guessed bool `json:"guessed,omitempty"`
 

@@ -25,6 +25,8 @@ type mark struct {
 	Position  schema.Position `json:"position"`
 	// Sent is zero in a mark of the first release.
 	Sent int64 `json:"sent,omitempty"`
+	// Again is when its last repeat was sent that did not apply.
+	Again int64 `json:"again,omitempty"`
 }
 
 // keptMarks is for how many source tables the last truncate is remembered.
@@ -101,8 +103,12 @@ func sourceTableOf(origin schema.Origin, sources map[string]string) string {
 // applyTruncates notes the batch's truncates, and marks the events that are older than those or earlier ones.
 func (p *plan) applyTruncates() {
 	for i := range p.end {
-		if p.outcomes[i] == applies && p.event(i).Kind == decode.Truncate {
+		switch {
+		case p.event(i).Kind != decode.Truncate:
+		case p.outcomes[i] == applies:
 			p.applyTruncate(i)
+		case p.outcomes[i] == repeated:
+			p.noteRepeatedTruncate(i)
 		}
 	}
 	if len(p.state.Truncates) == 0 {
@@ -130,13 +136,23 @@ func (p *plan) applyTruncates() {
 	keepNewest(p.state.Truncates, keptMarks, func(m mark) int64 { return m.Sent })
 }
 
+func (p *plan) noteRepeatedTruncate(i int32) {
+	origin := p.origin(i)
+	name := scope(origin.Source, origin.Topic)
+	if m, marked := p.state.Truncates[name]; marked && m.Position == origin.Position {
+		m.Again = p.event(i).Sent
+		p.state.Truncates[name] = m
+	}
+}
+
 func (p *plan) applyTruncate(i int32) {
 	origin, sent := p.origin(i), p.event(i).Sent
 	t := truncate{
-		mark:  mark{origin.Topic, origin.Partition, origin.Offset, origin.Position, sent},
+		mark:  mark{Topic: origin.Topic, Partition: origin.Partition, Offset: origin.Offset, Position: origin.Position},
 		event: i,
 		table: origin.Source,
 	}
+	t.Sent = sent
 	name := scope(t.table, t.Topic)
 	if later, marked := p.state.Truncates[name]; marked && later.follows(origin, sent) && !p.truncatesAgain(name) {
 		if _, replaying := p.Source.(Replay); !replaying {
@@ -198,6 +214,8 @@ func (m mark) follows(event schema.Origin, sent int64) bool {
 	switch {
 	case m.Sent == 0:
 		return event.Position.Before(m.Position) && event.Position.Micros <= m.Position.Micros
+	case sent <= m.Again && event.Position.Before(m.Position) && event.Position.Micros <= m.Position.Micros:
+		return true // a crash had lost it, and it has come later than the repeat
 	case event.Topic == m.Topic && event.Partition == m.Partition:
 		return event.Offset < m.Offset
 	case sent != m.Sent:
