@@ -243,7 +243,8 @@ func (p *plan) follow(reached *progress, i int32, log, partition string) (suspec
 	certain := own.Position != position || e.Sent-reached.Sent > restartGap.Microseconds()
 	// Nor does that of a key which added partitions have moved, so a pause must do.
 	paused := e.Sent-reached.Sent > Pause.Microseconds()
-	restarted := certain || passedBefore || paused || followsFurthest && (!known || keyless || e.Kind == decode.Truncate)
+	restarted := certain || passedBefore || paused ||
+		followsFurthest && (!known || keyless || e.Kind == decode.Truncate)
 	run := reached.Rewind
 	inRun := run != nil && !isBefore(run.Position, position) && e.Sent >= run.Sent
 	if order == 0 && (!inRun || run.Position != reached.Position) {

@@ -1,5 +1,5 @@
-// Package deflate compresses the table's small files. It keeps its compressors, which cost more to make than to use, and
-// makes gzip files of pieces that need be compressed only once.
+// Package deflate compresses the table's small files. It keeps its compressors, which cost more to make than to use,
+// and makes gzip files of pieces that need be compressed only once.
 package deflate
 
 import (

@@ -76,7 +76,8 @@ func (m *Manifest) summarizePartitions() (*[]iceberg.FieldSummary, error) {
 			return nil, nil
 		}
 		summaries[at] = iceberg.FieldSummary{
-			ContainsNull: r.hasNull, ContainsNaN: &r.hasNaN, LowerBound: boundOf(r.lowest), UpperBound: boundOf(r.highest),
+			ContainsNull: r.hasNull, ContainsNaN: &r.hasNaN,
+			LowerBound: boundOf(r.lowest), UpperBound: boundOf(r.highest),
 		}
 	}
 	return &summaries, nil
