@@ -78,6 +78,8 @@ type Row struct {
 	// Doubt is set on a delete whose key may be Postgres's filler. If the key has no row, the delete
 	// meant another, and the record is bad for this reason.
 	Doubt *BadRecordError
+	// Unmigrated is set on a row from before a migration that has left a doubt, if it was sent after that.
+	Unmigrated bool
 }
 
 // NewBatch returns an empty batch. In a table without a key, every event is a row.

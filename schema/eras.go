@@ -84,6 +84,7 @@ func (b *Batch) enterEra(e *Event) error {
 		}
 		return newMigration(e, &b.placeholder)
 	}
+	b.row.Unmigrated = era != nil && era.Doubted && e.Sent > era.Until.Sent
 	if era != nil && len(era.Names)+len(era.Fills) == 0 {
 		era = nil
 	}

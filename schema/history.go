@@ -50,6 +50,8 @@ type era struct {
 	Names map[string]string `json:"names,omitempty"`
 	// Fills gives, by the table's names, the constants that its rows have got in columns which were added since.
 	Fills map[string]string `json:"fills,omitempty"`
+	// Doubted is set if a migration since has left a doubt, so that Names and Fills may not make its rows right.
+	Doubted bool `json:"doubted,omitempty"`
 }
 
 // parseHistory returns nil for a table that has none.

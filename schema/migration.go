@@ -122,6 +122,9 @@ func (m *Migration) Next(t Table, mapping Mapping, stored Stored) (Step, error) 
 		p.noteLate()
 	default:
 		err = p.follow()
+		for i := range h.Earlier {
+			h.Earlier[i].Doubted = h.Earlier[i].Doubted || len(p.Doubts) > 0
+		}
 	}
 	if stored.Empty {
 		p.Doubts, p.Fills = nil, nil

@@ -2,6 +2,8 @@ package sink
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"frazil/internal/lake"
@@ -48,6 +50,11 @@ func (r *resyncer) noteEmptyScan(ctx context.Context, v sourceView, empty scan) 
 		switch {
 		case err != nil:
 			return nil, err
+		case now.hasShiftedSince(s):
+			s.Broken = true
+			change.Properties, err = head.AddResyncReasons(lake.ResyncReason{
+				Kind: lake.ResyncSnapshot, Message: batch.MixedUp, Time: head.Table().Lake().Now(),
+			})
 		case left > 0:
 			change.Properties, err = head.AddResyncReasons(s.Doubt())
 		case !s.Broken && !lake.IsMirror(head):
@@ -62,6 +69,14 @@ func (r *resyncer) noteEmptyScan(ctx context.Context, v sourceView, empty scan) 
 		return change, err
 	})
 	return err
+}
+
+// hasShiftedSince reports whether a row has taken another's key after an empty scan that the table did not know of.
+// The other may have been a row that the source had lost, and have been moved on in its place.
+func (v sourceView) hasShiftedSince(s *batch.Snapshot) bool {
+	starts := slices.Collect(maps.Values(s.Before))
+	hadEvents := slices.ContainsFunc(starts, func(offset int64) bool { return offset > 0 })
+	return hadEvents && v.state.Shifted >= s.Began && !lake.IsMirror(v.head)
 }
 
 // confirmEmpty ends the resync of a table that has had no event, since its source has no row either.

@@ -57,6 +57,8 @@ var rareSchedules = []struct {
 	{seeds: []uint64{65522}},                    // a row without a key whose lost insert comes from the next server
 	{seeds: []uint64{81388}},                    // lost rows that come after the repeat of their truncate
 	{seeds: []uint64{83182}},                    // a second snapshot, which has no GTIDs, among changes without a key
+	{seeds: []uint64{72724}},                    // events from before an unclear rename, sent again after its resync
+	{seeds: []uint64{80382}},                    // keys that shift over lost rows before an empty snapshot is heard of
 	{[]uint64{9816, 16920}, noExpiries},         // updates without a key that change nothing, out of their order
 	{[]uint64{2041}, noExpiries},                // a late truncate in a table without a key
 	{[]uint64{18745}, noExpiries},               // a clock that is set back among repeats without a key

@@ -12,6 +12,9 @@ import (
 	"frazil/sink/internal/stream"
 )
 
+// MixedUp is the message for rows that a change of key may have met in place of its own.
+const MixedUp = "Keys changed around the time of a snapshot, so their rows may have been mixed up."
+
 // reviseReasons is the one step of a commit that changes the table's reasons for a resync. It comes last, as it must
 // know which rows the change removes.
 func (p *plan) reviseReasons(ctx context.Context, change *lake.Change) error {
@@ -34,6 +37,8 @@ func (p *plan) reviseReasons(ctx context.Context, change *lake.Change) error {
 	addIf(p.setBack, lake.ResyncReordered,
 		"The connector's clock went back around a truncate, which may so have removed too many rows or too few. "+
 			"Keep the clocks of Kafka Connect's workers in step.")
+	addIf(p.snapshotted.unmigrated, lake.ResyncReordered,
+		"Events from before a migration were sent after it, so their rows may lack the values that it gave them.")
 	addIf(p.lostPending, lake.ResyncReordered,
 		"A file was deleted that key changes under way still needed, so some of their rows may be missing.")
 
@@ -45,8 +50,7 @@ func (p *plan) reviseReasons(ctx context.Context, change *lake.Change) error {
 		}
 		added = append(added, lost...)
 		found := p.snapshotted
-		addIf(found.spoilt, lake.ResyncSnapshot,
-			"Keys changed around the time of a snapshot, so their rows may have been mixed up.")
+		addIf(found.spoilt, lake.ResyncSnapshot, MixedUp)
 		mended, err := p.isMendedBy(ctx, found.latest, change)
 		switch {
 		case err != nil:

@@ -189,6 +189,8 @@ type snapshotted struct {
 	overlapping map[int32]bool
 	// spoilt is set if a change of key may have been given the wrong row.
 	spoilt bool
+	// unmigrated is set if a row has got its form from before a migration again, which no earlier snapshot mends.
+	unmigrated bool
 }
 
 type resentRows struct {
@@ -222,6 +224,10 @@ func (p *plan) followSnapshots() {
 			for _, s := range p.state.Snapshots {
 				s.Broken = s.Broken || s.Topic == p.partition(i).Topic && (!s.Ended || e.Sent < s.Latest)
 			}
+		}
+		if e.Has(decode.Unmigrated) && e.Kind == decode.Upsert && p.outcomes[i] == applies {
+			p.state.breakSnapshots()
+			p.snapshotted.unmigrated = true
 		}
 		switch {
 		case e.Has(decode.WholeSnapshot):

@@ -135,7 +135,7 @@ func (b *builder) appendKeyed(item *stream.Item, event *schema.Event, row *schem
 	if row.Op == schema.Delete {
 		e.Kind = Delete
 	}
-	e.Flags |= flagIf(row.SoftDelete, SoftDelete)
+	e.Flags |= flagIf(row.SoftDelete, SoftDelete) | flagIf(row.Unmigrated, Unmigrated)
 	e.Flags |= flagIf(row.OldKey != nil, MovesIn) | flagIf(row.NewKey != nil, MovesOut)
 	b.chunk.add(e, row.Key, b.detailOf(item, row))
 
@@ -157,6 +157,7 @@ func (b *builder) appendKeyless(item *stream.Item, event *schema.Event, row *sch
 	var detail *Detail
 	if event.Op == schema.Upsert {
 		e.Kind, e.Row, detail = Upsert, int32(row.Index), b.detailOf(item, row)
+		e.Flags |= flagIf(row.Unmigrated, Unmigrated)
 	}
 	if event.Code == 'u' || event.Op == schema.Delete || len(row.Unavailable) > 0 {
 		before, err := b.rows.AppendBefore(event)

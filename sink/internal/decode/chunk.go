@@ -98,6 +98,7 @@ const (
 	Streaming                       // a row of such a snapshot, for which the connector has paused its stream
 	NarrowBefore                    // without a key, its before image leaves out some of the table's columns
 	SetBack                         // the connector's clock was earlier than for an event before it in its partition
+	Unmigrated                      // its row is from before a doubtful migration, and was sent after it
 )
 
 // None stands for a row or a detail that an event does not have.
